@@ -1,0 +1,21 @@
+"""The errors that bad input raises. Each message names the file, layer or shape at fault."""
+
+
+class CycnnError(Exception):
+    """The base of every error that cycnn raises on purpose."""
+
+
+class ShapeError(CycnnError, ValueError):
+    """A shape, or a setting that decides one, does not fit."""
+
+
+class DtypeError(CycnnError, TypeError):
+    """An array has the wrong element type."""
+
+
+class ModelError(CycnnError, ValueError):
+    """A model, weights or label file is broken, or asks for something unsupported."""
+
+
+class PictureError(CycnnError, ValueError):
+    """A picture cannot be read."""
