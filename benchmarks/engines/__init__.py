@@ -1,0 +1,4 @@
+"""One module a library, at its fastest fair setting. Only worker processes import them.
+
+Each public function prepares one piece of work, and returns the call to be timed.
+"""
