@@ -1,0 +1,85 @@
+"""Reading a picture file as an upright RGB array."""
+
+import os
+import struct
+from typing import TypeAlias, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cycnn.errors import PictureError
+from cycnn.vision.headers import picture_format, picture_size
+
+Pixels: TypeAlias = NDArray[np.uint8]
+FilePath: TypeAlias = str | os.PathLike[str]
+
+MAX_PIXELS = 250_000_000
+
+_READ_ONLY = os.O_RDONLY | getattr(os, "O_BINARY", 0)
+_BLOCK = 1 << 16
+
+
+def read_picture(path: FilePath) -> Pixels:
+    """Read a picture, whatever its extension says.
+
+    Parameters
+    ----------
+    path : str or path-like
+
+    Returns
+    -------
+    ndarray of uint8, shape (height, width, 3)
+        RGB, turned upright as its EXIF orientation asks. Alpha is dropped, except that a TIFF
+        is blended onto black.
+
+    Raises
+    ------
+    PictureError
+        If the file is missing, empty, cut off, unsupported or larger than `MAX_PIXELS`.
+    """
+    try:
+        return _decode(*_read(path))
+    except OSError as error:
+        raise PictureError(f"{os.fspath(path)}: {error.strerror}") from None
+    except ValueError as error:
+        raise PictureError(f"{os.fspath(path)}: {error}") from None
+
+
+def _read(path: FilePath) -> tuple[bytes, str]:
+    # Every system call hands the GIL over, and `open` makes twice as many as this.
+    descriptor = os.open(path, _READ_ONLY)
+    try:
+        data = os.read(descriptor, _BLOCK)
+        kind = picture_format(data)
+        if kind is None:  # known before a film or an archive is read whole
+            raise PictureError(
+                "not a JPEG, PNG, WebP, GIF, TIFF, BMP, AVIF, JPEG 2000 or PNM picture"
+                if data
+                else "the file is empty"
+            )
+        while more := os.read(descriptor, max(_BLOCK, 8 * len(data))):
+            data += more
+        return data, kind
+    finally:
+        os.close(descriptor)
+
+
+def _decode(data: bytes, kind: str) -> Pixels:
+    import cv2
+
+    try:
+        width, height = picture_size(data, kind)
+    except PictureError:
+        raise
+    except (struct.error, LookupError, ValueError, OverflowError):
+        raise PictureError(f"the {kind} header is cut off or damaged") from None
+    if width * height > MAX_PIXELS:
+        raise PictureError(f"{width}x{height} is over the limit of {MAX_PIXELS:,} pixels")
+    try:
+        # Unlike `imread`, this refuses a cut-off JPEG instead of filling it with grey.
+        pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR_RGB)
+    except cv2.error as error:
+        raise PictureError(f"OpenCV cannot decode this {kind}: {error.err}") from None
+    if pixels is None:
+        raise PictureError(f"the {kind} data is cut off, damaged or of an unsupported kind")
+    return cast("Pixels", pixels)
