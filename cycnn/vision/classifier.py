@@ -1,0 +1,208 @@
+"""Classifying pictures with a model, its labels and its recipe."""
+
+import math
+import os
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import closing
+from time import monotonic
+from typing import Self, TypeAlias, cast
+
+import numpy as np
+
+from cycnn import nn
+from cycnn.errors import DtypeError, ModelError, PictureError, ShapeError
+from cycnn.vision.decoding import FilePath, Pixels, read_picture
+from cycnn.vision.finding import find_pictures
+from cycnn.vision.labels import read_labels
+from cycnn.vision.metadata import stored_labels, stored_recipe
+from cycnn.vision.network import PictureNetwork
+from cycnn.vision.prediction import Prediction
+from cycnn.vision.recipe import Recipe, as_recipe
+from cycnn.vision.sources import load_source
+from cycnn.vision.workers import map_chunks
+
+Pictures: TypeAlias = FilePath | Pixels | Iterable[FilePath | Pixels]
+Outcome: TypeAlias = Prediction | PictureError
+_Item: TypeAlias = str | Pixels | PictureError
+
+_BATCH_BYTES = 400_000  # of 8-bit pictures: shares the cost of a call, and stays in cache
+_LARGEST_BATCH = 8
+_CHUNK_SECONDS = 0.1  # after this a worker hands back the rest of its chunk
+
+
+class Classifier:
+    """Pictures in, labels out.
+
+    Parameters
+    ----------
+    model : Module
+        Takes a batch of colour or grey pictures, channels first or last, and gives a score for
+        each class. Softmax is applied unless the model ends in one.
+    labels : sequence of str, or the path of a label file, optional
+        By default those in the model's metadata, or else "0", "1" and so on.
+    preprocess : Recipe, its JSON, or {"unit", "imagenet", "raw"}, optional
+        By default the recipe in the model's metadata. A model without one needs this.
+
+    Attributes
+    ----------
+    model : Module
+    labels : tuple of str
+    recipe : Recipe
+        As applied: an input size or channel count that the model states overrides the given one.
+    """
+
+    def __init__(
+        self,
+        model: nn.Module,
+        labels: Sequence[str] | FilePath | None = None,
+        preprocess: Recipe | str | None = None,
+    ) -> None:
+        recipe = stored_recipe(model) if preprocess is None else as_recipe(preprocess)
+        self._network = PictureNetwork(model, recipe)
+        self.model = model
+        self.recipe = self._network.recipe
+
+        shape = self._network.picture_shape
+        fitting = min(max(_BATCH_BYTES // math.prod(shape), 1), _LARGEST_BATCH)
+        self._batch_shape = (1 << fitting.bit_length() - 1, *shape)  # 2^n divides a chunk
+        _, classes = cast("tuple[int, int]", self._network.output_shape((1, *shape), np.uint8))
+
+        if isinstance(labels, str | os.PathLike):
+            labels = read_labels(labels)
+        elif labels is None:
+            labels = stored_labels(model)
+        self.labels = tuple(map(str, range(classes) if labels is None else labels))
+        if len(self.labels) != classes:
+            raise ModelError(
+                f"the model has {classes} classes, but the number of labels is {len(self.labels)}"
+            )
+
+    @classmethod
+    def load(
+        cls,
+        source: FilePath = "face",
+        labels: Sequence[str] | FilePath | None = None,
+        preprocess: Recipe | str | None = None,
+    ) -> Self:
+        """Make a classifier from a model file.
+
+        Parameters
+        ----------
+        source : "face" or the path of an ONNX file
+        labels, preprocess
+            As for `Classifier`.
+        """
+        return cls(load_source(source), labels, preprocess)
+
+    def predict(self, pictures: Pictures) -> list[Prediction]:
+        """Classify pictures on all threads.
+
+        Parameters
+        ----------
+        pictures : a file, a folder, an RGB uint8 array (height, width, 3), or an iterable of them
+
+        Returns
+        -------
+        list of Prediction
+            One for each picture, in order. A folder stands for the pictures under it.
+
+        Raises
+        ------
+        PictureError
+            At the first picture that cannot be read. `stream` carries on instead.
+        """
+        predictions = []
+        with closing(self.stream(pictures)) as outcomes:
+            for outcome in outcomes:
+                if isinstance(outcome, PictureError):
+                    raise outcome
+                predictions.append(outcome)
+        return predictions
+
+    def stream(self, pictures: Pictures) -> Generator[Outcome, None, None]:
+        """Classify any number of pictures in constant memory, carrying on past bad files.
+
+        Parameters
+        ----------
+        pictures
+            As for `predict`. An iterable is read up to 128 pictures a thread ahead.
+
+        Yields
+        ------
+        Prediction or PictureError
+            One for each picture, in order.
+        """
+        with closing(self.stream_chunks(pictures)) as chunks:
+            for chunk in chunks:
+                yield from chunk
+
+    def stream_chunks(self, pictures: Pictures) -> Generator[list[Outcome], None, None]:
+        """Yield what `stream` yields, in the lists in which it becomes ready."""
+        return map_chunks(self._classify, _items(pictures))
+
+    def _classify(self, items: list[_Item]) -> list[Outcome]:
+        deadline = monotonic() + _CHUNK_SECONDS
+        batch = np.empty(self._batch_shape, np.uint8)
+        waiting: list[int] = []  # the item that each filled row of the batch holds
+        outcomes: dict[int, Outcome] = {}
+        for index, item in enumerate(items):
+            prepared = self._prepare(item)
+            if isinstance(prepared, PictureError):
+                outcomes[index] = prepared
+            else:
+                batch[len(waiting)] = prepared
+                waiting.append(index)
+            if len(waiting) == len(batch):
+                answers = self._run(batch, [items[at] for at in waiting])
+                outcomes.update(zip(waiting, answers, strict=True))
+                waiting.clear()
+            if monotonic() > deadline:
+                break
+        for row, at in enumerate(waiting):  # singly, as every batch size costs a plan
+            (outcomes[at],) = self._run(batch[row : row + 1], [items[at]])
+        return [outcomes[at] for at in range(len(outcomes))]
+
+    def _prepare(self, item: _Item) -> Pixels | PictureError:
+        if isinstance(item, PictureError):
+            return item
+        try:
+            pixels = read_picture(item) if isinstance(item, str) else item
+        except PictureError as error:
+            return PictureError(*error.args)  # without the traceback, which holds the file's bytes
+        try:
+            return self.recipe.fit(pixels)
+        except PictureError as error:
+            return _failure(item, str(error))
+
+    def _run(self, batch: Pixels, items: list[_Item]) -> list[Outcome]:
+        scores = self._network(batch)
+        outcomes: list[Outcome] = []
+        for item, row, best in zip(items, scores, scores.argmax(axis=1).tolist(), strict=True):
+            file, probability = item if isinstance(item, str) else None, row.item(best)
+            outcomes.append(
+                Prediction(file, self.labels[best], probability, row, self.labels)
+                if math.isfinite(probability)
+                else _failure(item, "the model's output is not a number")
+            )
+        return outcomes
+
+
+def _failure(item: _Item, cause: str) -> PictureError:
+    return PictureError(f"{item if isinstance(item, str) else 'an array'}: {cause}")
+
+
+def _items(pictures: Pictures) -> Iterator[_Item]:
+    if isinstance(pictures, str | os.PathLike) or (
+        isinstance(pictures, np.ndarray) and pictures.ndim in (2, 3)
+    ):
+        pictures = [pictures]
+    for picture in pictures:
+        if isinstance(picture, str | os.PathLike):
+            yield from find_pictures(picture)
+        elif not isinstance(picture, np.ndarray) or picture.dtype != np.uint8:
+            got = getattr(picture, "dtype", type(picture).__name__)
+            raise DtypeError(f"a picture is a path or a uint8 NumPy array of 0 to 255, got {got}")
+        elif picture.shape[2:] != (3,) or not picture.size:
+            raise ShapeError(f"a picture is RGB of shape (height, width, 3), got {picture.shape}")
+        else:
+            yield picture
