@@ -1,0 +1,196 @@
+# The pointwise operations, shared by pointwise programs and by convolution epilogues.
+
+from libc cimport math
+
+cpdef enum Opcode:
+    NOTHING, ADD, SUBTRACT, MULTIPLY, DIVIDE, MULTIPLY_ADD, MAXIMUM, MINIMUM, POWER
+    LESS, EQUAL, IF_POSITIVE, CLAMP, ABSOLUTE, SQRT, EXP, LOG, ERF
+    LEAKY_RELU, SIGMOID, TANH, SILU, GELU, HARD_SIGMOID, HARD_SWISH
+
+
+cdef struct Operand:
+    const real* data
+    Py_ssize_t step  # LANES, or 0 to use one vector over and over
+
+
+cdef inline vec exp_parts(vec x, vec* half_scale) noexcept nogil:
+    """Write e^x as (1 + result) * 2 * half_scale. Halving lets the scale overflow at the right x."""
+    cdef vec rounder = splat(1.5 * (1LL << MANTISSA_BITS))
+    cdef vec n, series
+    cdef int terms = 7 if sizeof(real) == 4 else 13
+    cdef double factorial = 5040.0 if sizeof(real) == 4 else 6227020800.0
+    cdef int term
+    x = at_least(x, splat((1 - EXPONENT_BIAS) * math.M_LN2))
+    x = at_most(x, splat((2 + EXPONENT_BIAS) * math.M_LN2))
+    n = madd(x, splat(math.M_LOG2E), rounder) - rounder
+    # ln 2 in two parts, the first so short that its product with n is exact.
+    x = madd(n, splat(-0.693145751953125), x)
+    x = madd(n, splat(-1.4286068203094172321e-6), x)
+    series = splat(1 / factorial)
+    for term in range(terms, 1, -1):
+        factorial /= term
+        series = madd(series, x, splat(1 / factorial))
+    half_scale[0] = power_of_two(n - splat(1))
+    return series * x
+
+
+cdef inline vec exp(vec x) noexcept nogil:
+    cdef vec half_scale
+    cdef vec rest = exp_parts(x, &half_scale)
+    return madd(rest, splat(2), splat(2)) * half_scale
+
+
+cdef inline vec tanh(vec x) noexcept nogil:
+    cdef vec half_scale
+    cdef vec rest = exp_parts(at_most(x + x, splat(40)), &half_scale)
+    cdef vec scale = half_scale + half_scale
+    cdef vec grown = madd(rest, scale, scale - splat(1))  # e^2x - 1, accurate near zero
+    return grown / (grown + splat(2))
+
+
+cdef inline vec erf(vec x) noexcept nogil:
+    """In float32, formula 7.1.26 of Abramowitz and Stegun, whose error is under 1.5e-7."""
+    cdef vec t, series, size
+    if sizeof(real) == 8:
+        return by_lane(ERF, x, x)
+    t = splat(1) / madd(absolute(x), splat(0.3275911), splat(1))
+    series = madd(t, splat(1.061405429), splat(-1.453152027))
+    series = madd(madd(series, t, splat(1.421413741)), t, splat(-0.284496736))
+    series = madd(series, t, splat(0.254829592)) * t
+    size = splat(1) - series * exp(-x * x)
+    # Near zero that error would swamp the result, and two Taylor terms do better.
+    return if_less(absolute(x), splat(0.0625),
+                   x * madd(x * x, splat(-math.M_2_SQRTPI / 3), splat(math.M_2_SQRTPI)),
+                   if_less(x, splat(0), -size, size))
+
+
+cdef vec by_lane(Opcode opcode, vec a, vec b) noexcept nogil:
+    """The operations that are too rare to deserve vector code."""
+    cdef real[LANES] x, y
+    cdef int i
+    store(x, a)
+    store(y, b)
+    for i in range(LANES):
+        if opcode == POWER:
+            x[i] = math.pow(x[i], y[i])
+        else:
+            x[i] = math.log(x[i]) if opcode == LOG else math.erf(x[i])
+    return load(x)
+
+
+cdef inline vec evaluate(Opcode opcode, vec a, vec b, vec c) noexcept nogil:
+    cdef vec zero = splat(0), one = splat(1)
+    if opcode == ADD:
+        return a + b
+    elif opcode == SUBTRACT:
+        return a - b
+    elif opcode == MULTIPLY:
+        return a * b
+    elif opcode == DIVIDE:
+        return a / b
+    elif opcode == MULTIPLY_ADD:
+        return madd(a, b, c)
+    elif opcode == MAXIMUM:
+        return larger(a, b)
+    elif opcode == MINIMUM:
+        return -larger(-a, -b)
+    elif opcode == LESS:
+        return if_less(a, b, one, zero)
+    elif opcode == EQUAL:
+        return if_equal(a, b, one, zero)
+    elif opcode == IF_POSITIVE:
+        return if_less(zero, a, b, c)
+    elif opcode == CLAMP:
+        return at_most(at_least(a, b), c)
+    elif opcode == ABSOLUTE:
+        return absolute(a)
+    elif opcode == SQRT:
+        return square_root(a)
+    elif opcode == EXP:
+        return exp(a)
+    elif opcode == ERF:
+        return erf(a)
+    elif opcode == LEAKY_RELU:
+        return if_less(zero, a, a, a * b)
+    elif opcode == SIGMOID:
+        return one / (one + exp(-a))
+    elif opcode == TANH:
+        return tanh(a)
+    elif opcode == SILU:
+        return a / (one + exp(-a))
+    elif opcode == GELU:
+        return a * madd(erf(a * splat(math.M_SQRT1_2)), splat(0.5), splat(0.5))
+    elif opcode == HARD_SIGMOID:
+        return at_most(at_least(madd(a, b, c), zero), one)
+    elif opcode == HARD_SWISH:
+        return a * at_most(at_least(madd(a, splat(1.0 / 6), splat(0.5)), zero), one)
+    return by_lane(opcode, a, b)
+
+
+cdef inline bint loop_if(Opcode known, Opcode opcode, real* out, Py_ssize_t count,
+                         Operand a, Operand b, Operand c) noexcept nogil:
+    cdef Py_ssize_t i
+    if opcode != known:
+        return False
+    for i in range(ceil_div(count, LANES)):
+        store(out + i * LANES, evaluate(known, load(a.data + i * a.step),
+                                        load(b.data + i * b.step), load(c.data + i * c.step)))
+    return True
+
+
+cdef void operate(Opcode op, real* out, Py_ssize_t n, Operand a, Operand b,
+                  Operand c) noexcept nogil:
+    """Apply one operation to `n` numbers, rounded up to whole vectors, in a loop of its own."""
+    <void>(loop_if(ADD, op, out, n, a, b, c)
+           or loop_if(SUBTRACT, op, out, n, a, b, c)
+           or loop_if(MULTIPLY, op, out, n, a, b, c)
+           or loop_if(DIVIDE, op, out, n, a, b, c)
+           or loop_if(MULTIPLY_ADD, op, out, n, a, b, c)
+           or loop_if(MAXIMUM, op, out, n, a, b, c)
+           or loop_if(MINIMUM, op, out, n, a, b, c)
+           or loop_if(POWER, op, out, n, a, b, c)
+           or loop_if(LESS, op, out, n, a, b, c)
+           or loop_if(EQUAL, op, out, n, a, b, c)
+           or loop_if(IF_POSITIVE, op, out, n, a, b, c)
+           or loop_if(CLAMP, op, out, n, a, b, c)
+           or loop_if(ABSOLUTE, op, out, n, a, b, c)
+           or loop_if(SQRT, op, out, n, a, b, c)
+           or loop_if(EXP, op, out, n, a, b, c)
+           or loop_if(LOG, op, out, n, a, b, c)
+           or loop_if(ERF, op, out, n, a, b, c)
+           or loop_if(LEAKY_RELU, op, out, n, a, b, c)
+           or loop_if(SIGMOID, op, out, n, a, b, c)
+           or loop_if(TANH, op, out, n, a, b, c)
+           or loop_if(SILU, op, out, n, a, b, c)
+           or loop_if(GELU, op, out, n, a, b, c)
+           or loop_if(HARD_SIGMOID, op, out, n, a, b, c)
+           or loop_if(HARD_SWISH, op, out, n, a, b, c))
+
+
+cdef inline vec combine(bint maximum, vec a, vec b) noexcept nogil:
+    return larger(a, b) if maximum else a + b
+
+
+cdef inline vec neutral(bint maximum) noexcept nogil:
+    return splat(-INFINITY if maximum else 0)
+
+
+cdef inline vec across_lanes(bint maximum, vec v) noexcept nogil:
+    """The sum or the maximum of a vector's lanes, in every lane."""
+    cdef int merged = 1
+    while merged < LANES:
+        v = combine(maximum, zip_low(v, v), zip_high(v, v))
+        merged *= 2
+    return v
+
+
+cdef inline vec reduce_row(bint maximum, const real* row, Py_ssize_t count) noexcept nogil:
+    """The sum or the maximum of a row, in every lane."""
+    cdef vec total = neutral(maximum)
+    cdef int rest = count % LANES
+    cdef Py_ssize_t i
+    if rest:
+        total = if_less(lane_numbers(), splat(rest), load_some(row + count - rest, rest), total)
+    for i in range(count // LANES):
+        total = combine(maximum, total, load(row + i * LANES))
+    return across_lanes(maximum, total)

@@ -1,0 +1,165 @@
+# Direct convolution: a matrix product whose left matrix exists only as two tables of offsets.
+
+cdef class Conv(Kernel):
+    """Convolves `x` with weights in panels of [group, panel, filter row, column and channel, width].
+
+    A task takes one `block` of output pixels and one of `splits` shares of the panels.
+    """
+
+    cdef Sweep sweep
+    cdef Image out
+    cdef Panels weights
+    cdef Epilogue epilogue
+    cdef Py_ssize_t[::1] taps
+    cdef Py_ssize_t splits, starts_offset, targets_offset
+
+    def __init__(self, x, weights, out, bias, addend, activation, pooling, window, block, splits):
+        groups = weights.shape[0]
+        require(x.shape[3] % groups == 0 and out.shape[3] % groups == 0, "whole groups")
+        self.weights = panels_of(weights, out.shape[3] // groups)
+        self.bind(x, out, bias, addend, activation, pooling, window, block, splits, 0)
+        self.taps = taps_of(&self.sweep, x.shape[3] // groups)
+        require(self.taps.shape[0] == 2 * self.weights.depth, "a weight for each tap")
+
+    cdef int bind(self, x, out, bias, addend, activation, pooling, window, block, splits,
+                  vector_channels) except -1:
+        cdef Py_ssize_t scale = 2 if pooling else 1
+        require(x.shape[0] == out.shape[0] and splits > 0, "equal batches")
+        self.out = channels_last(out)
+        self.epilogue = epilogue_of(out, bias, addend, activation, pooling)
+        self.sweep = sweep_of(self, x, window, self.out.height * scale, self.out.width * scale,
+                              (block[0], block[1] * scale, block[2] * scale), vector_channels)
+        self.starts_offset = self.reserve(table_bytes(&self.sweep.grid))
+        self.targets_offset = self.reserve(table_bytes(&self.sweep.grid))
+        self.splits = splits
+        self.tasks = self.sweep.grid.blocks * splits
+        return 0
+
+    cdef Epilogue tabulate(self, Product* product, Block block, const Frame* frame) noexcept nogil:
+        """Fill in a block's tables. Returns the epilogue at its first pixel."""
+        cdef Py_ssize_t* starts = <Py_ssize_t*>(frame.scratch + self.starts_offset)
+        cdef Py_ssize_t* targets = <Py_ssize_t*>(frame.scratch + self.targets_offset)
+        cdef bint staged = is_staged(&self.sweep, block)
+        cdef const Image* source = &self.sweep.band if staged else &self.sweep.source
+        cdef Py_ssize_t down = self.sweep.down.stride, across = self.sweep.across.stride
+        cdef Py_ssize_t below = down * source.row_step, beside = across * source.pixel_step
+        cdef Py_ssize_t i, corner
+        product.starts, product.targets = starts, targets
+        product.taps = &self.taps[self.weights.depth if staged else 0]
+        product.rows = block.images * block.rows * block.columns
+        if self.epilogue.pooling:
+            block = Block(block.image, block.images, block.row // 2, block.rows // 2,
+                          block.column // 2, block.columns // 2)
+            for i in range(list_pixels(targets, block, source, 2 * down, 2 * across)):
+                corner = targets[i]
+                starts[4 * i], starts[4 * i + 1] = corner, corner + beside
+                starts[4 * i + 2], starts[4 * i + 3] = corner + below, corner + below + beside
+        else:
+            list_pixels(starts, block, source, down, across)
+        list_pixels(targets, block, &self.out, 1, 1)
+        return shifted(located(self.epilogue, frame),
+                       pixel_offset(&self.out, block.image, block.row, block.column), 0)
+
+    cdef void run(self, Py_ssize_t task, const Frame* frame) noexcept nogil:
+        cdef Block block = block_at(&self.sweep.grid, task % self.sweep.grid.blocks)
+        cdef Py_ssize_t split = task // self.sweep.grid.blocks
+        cdef const real* weights = locate(frame, self.weights.data)
+        cdef Product product
+        cdef Epilogue epilogue = self.tabulate(&product, block, frame)
+        cdef Image x = input_under(&self.sweep, block, 0, self.sweep.source.channels, frame)
+        cdef Py_ssize_t groups = self.weights.matrices, panels = groups * self.weights.count
+        cdef Py_ssize_t index, group, panel
+        for index in range(share(panels, split, self.splits),
+                           share(panels, split + 1, self.splits)):
+            group, panel = index // self.weights.count, index % self.weights.count
+            product.source = x.data + group * (x.channels // groups) * x.channel_step
+            take_panel(&product, &self.weights, weights, group, panel)
+            product.epilogue = shifted(
+                epilogue, 0, group * self.weights.columns + panel * self.weights.width)
+            multiply_deep(&product)
+
+
+cdef Py_ssize_t table_bytes(const Grid* grid) noexcept:
+    return grid.images * grid.rows * grid.columns * sizeof(Py_ssize_t)
+
+
+cdef class ConvGradient(Kernel):
+    """The weight gradient, as partial sums of [chunk, 1, filter row, column and channel, output].
+
+    A task sums one chunk of the blocks of `dy`, for one of `splits` shares of its channels.
+    """
+
+    cdef Sweep sweep
+    cdef Image dy, out
+    cdef Py_ssize_t[::1] taps, targets
+    cdef Py_ssize_t groups, width, splits, pixels_offset, panel_offset
+
+    def __init__(self, x, dy, out, groups, width, window, block, splits):
+        require(x.shape[3] % groups == 0 and dy.shape[3] % groups == 0, "whole groups")
+        self.bind(x, dy, out, groups, width, window, block, splits, 0)
+
+    cdef int bind(self, x, dy, out, groups, width, window, block, splits,
+                  vector_channels) except -1:
+        self.dy, self.out = image_of(dy), channels_last(out)
+        self.sweep = sweep_of(self, x, window, self.dy.height, self.dy.width, block,
+                              vector_channels)
+        self.taps = taps_of(&self.sweep, x.shape[3] // groups)
+        require(x.shape[0] == dy.shape[0] and splits > 0, "equal batches")
+        require(out.shape[1:] == (1, self.taps.shape[0] // 2, self.dy.channels)
+                and self.out.count <= self.sweep.grid.blocks, "partial sums of the right shape")
+        require(width % LANES == 0 and 0 < width <= TILE_VECTORS * LANES, "panels one tile wide")
+        self.targets = offsets([self.out.width], [self.out.pixel_step])
+        self.groups, self.width, self.splits = groups, width, splits
+        self.pixels_offset = self.reserve(table_bytes(&self.sweep.grid))
+        self.panel_offset = self.reserve(
+            table_bytes(&self.sweep.grid) // sizeof(Py_ssize_t) * width * sizeof(real))
+        self.tasks = self.out.count * splits
+        return 0
+
+    cdef void run(self, Py_ssize_t task, const Frame* frame) noexcept nogil:
+        cdef Py_ssize_t chunk = task // self.splits, index
+        cdef Py_ssize_t first = share(self.sweep.grid.blocks, chunk, self.out.count)
+        cdef real* out = locate(frame, self.out.data) + chunk * self.out.image_step
+        cdef Py_ssize_t* pixels = <Py_ssize_t*>(frame.scratch + self.pixels_offset)
+        cdef Product product
+        cdef Block block
+        cdef bint staged
+        product.rows, product.targets, product.taps = self.out.width, &self.targets[0], pixels
+        product.weights = <real*>(frame.scratch + self.panel_offset)
+        product.weight_step = self.width
+        for index in range(first, share(self.sweep.grid.blocks, chunk + 1, self.out.count)):
+            block = block_at(&self.sweep.grid, index)
+            staged = is_staged(&self.sweep, block)
+            product.starts = &self.taps[product.rows if staged else 0]
+            product.depth = list_pixels(
+                pixels, block, &self.sweep.band if staged else &self.sweep.source,
+                self.sweep.down.stride, self.sweep.across.stride)
+            self.add_block(&product, storing(out, index > first), block, task % self.splits, frame)
+
+    cdef void add_block(self, Product* product, Epilogue epilogue, Block block, Py_ssize_t split,
+                        const Frame* frame) noexcept nogil:
+        cdef Image x = input_under(&self.sweep, block, 0, self.sweep.source.channels, frame)
+        cdef Py_ssize_t outputs = self.dy.channels // self.groups
+        cdef Py_ssize_t count = ceil_div(outputs, self.width), panels = self.groups * count
+        cdef Py_ssize_t index, group, channel
+        for index in range(share(panels, split, self.splits),
+                           share(panels, split + 1, self.splits)):
+            group, channel = index // count, index % count * self.width
+            product.source = x.data + group * (x.channels // self.groups) * x.channel_step
+            product.columns = min(self.width, outputs - channel)
+            product.epilogue = shifted(epilogue, 0, group * outputs + channel)
+            self.pack_dy(product, block, group * outputs + channel, frame)
+            multiply(product)
+
+    cdef void pack_dy(self, const Product* product, Block block, Py_ssize_t channel,
+                      const Frame* frame) noexcept nogil:
+        cdef real* dy = locate(frame, self.dy.data) + channel * self.dy.channel_step
+        cdef real* to = <real*>product.weights
+        cdef Py_ssize_t image, row
+        for image in range(block.image, block.image + block.images):
+            for row in range(block.row, block.row + block.rows):
+                copy_plane(Plane(to, self.width, 1),
+                           Plane(dy + pixel_offset(&self.dy, image, row, block.column),
+                                 self.dy.pixel_step, self.dy.channel_step),
+                           block.columns, product.columns)
+                to += block.columns * self.width

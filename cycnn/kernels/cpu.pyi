@@ -1,0 +1,6 @@
+has_openmp: bool
+runs_avx2: bool
+runs_avx512: bool
+
+def openmp_thread_limit() -> int: ...
+def retire_workers() -> None: ...

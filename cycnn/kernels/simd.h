@@ -1,0 +1,207 @@
+/* The only C in cycnn: a vector type, its primitives and the tile sizes.
+ * Every conditional on the instruction set or the precision stands here. */
+#pragma once
+#include <math.h>
+#include <stdint.h>
+#include <string.h>
+
+#define PRIMITIVE static inline __attribute__((always_inline, unused))
+
+/* TILE_VECTORS is the widest register tile: 6 rows of it fill three quarters of the registers. */
+#if defined(__AVX512F__) || defined(CYCNN_WIDE_LANES) /* the latter: its logic, on any CPU */
+#define VECTOR_BYTES 64
+#define TILE_VECTORS 4
+#elif defined(__AVX2__)
+#define VECTOR_BYTES 32
+#define TILE_VECTORS 2
+#elif defined(__aarch64__)
+#define VECTOR_BYTES 16
+#define TILE_VECTORS 4
+#else
+#define VECTOR_BYTES 16
+#define TILE_VECTORS 2
+#endif
+
+#ifdef CYCNN_FLOAT64
+typedef double real;
+typedef int64_t real_bits;
+#define BY_PRECISION(single, twice) twice
+#else
+typedef float real;
+typedef int32_t real_bits;
+#define BY_PRECISION(single, twice) single
+#endif
+
+#define LANES (VECTOR_BYTES / BY_PRECISION(4, 8))
+#define MANTISSA_BITS BY_PRECISION(23, 52)
+#define EXPONENT_BIAS BY_PRECISION(127, 1023)
+
+typedef real vec __attribute__((vector_size(VECTOR_BYTES)));
+typedef real unaligned_vec __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(real))));
+typedef real_bits mask __attribute__((vector_size(VECTOR_BYTES)));
+
+#define EACH_2(f, i) f(i), f(i + 1)
+#define EACH_4(f, i) EACH_2(f, i), EACH_2(f, i + 2)
+#define EACH_8(f, i) EACH_4(f, i), EACH_4(f, i + 4)
+#define EACH_16(f, i) EACH_8(f, i), EACH_8(f, i + 8)
+#if LANES == 16
+#define EACH_LANE(f) EACH_16(f, 0)
+#elif LANES == 8
+#define EACH_LANE(f) EACH_8(f, 0)
+#elif LANES == 4
+#define EACH_LANE(f) EACH_4(f, 0)
+#else
+#define EACH_LANE(f) EACH_2(f, 0)
+#endif
+
+#if defined(__x86_64__)
+#include <immintrin.h>
+#if defined(__AVX512F__)
+#define X86(name) BY_PRECISION(_mm512_##name##_ps, _mm512_##name##_pd)
+#elif VECTOR_BYTES == 32
+#define X86(name) BY_PRECISION(_mm256_##name##_ps, _mm256_##name##_pd)
+#elif VECTOR_BYTES == 16
+#define X86(name) BY_PRECISION(_mm_##name##_ps, _mm_##name##_pd)
+#endif
+#elif defined(__aarch64__) && VECTOR_BYTES == 16
+#include <arm_neon.h>
+#define NEON(name) BY_PRECISION(name##q_f32, name##q_f64)
+#endif
+
+PRIMITIVE vec splat(real x) { return x - (vec){0}; }
+PRIMITIVE vec load(const real *p) { return *(const unaligned_vec *)p; }
+PRIMITIVE void store(real *p, vec v) { *(unaligned_vec *)p = v; }
+PRIMITIVE vec lane_numbers(void) { return (vec){EACH_LANE()}; }
+PRIMITIVE vec absolute(vec x) { return (vec)((mask)x & ~(mask)splat(-0.0)); }
+
+/* a * b + c. Builds turn contraction off, so every copy of a formula rounds alike. */
+PRIMITIVE vec madd(vec a, vec b, vec c) {
+#if defined(X86) && defined(__FMA__)
+    return X86(fmadd)(a, b, c);
+#elif defined(NEON)
+    return NEON(vfma)(c, a, b);
+#else
+    return a * b + c;
+#endif
+}
+
+#ifdef __AVX512F__
+#define X86_COMPARE BY_PRECISION(_mm512_cmp_ps_mask, _mm512_cmp_pd_mask)
+#define CHOOSE(a, test, code, b, yes, no) X86(mask_blend)(X86_COMPARE(a, b, code), no, yes)
+#elif defined(X86) && defined(__AVX2__)
+#define CHOOSE(a, test, code, b, yes, no) X86(blendv)(no, yes, (vec)(a test b))
+#else
+#define CHOOSE(a, test, code, b, yes, no) \
+    (vec)(((mask)(a test b) & (mask)yes) | (~(mask)(a test b) & (mask)no))
+#endif
+PRIMITIVE vec if_less(vec a, vec b, vec yes, vec no) { return CHOOSE(a, <, _CMP_LT_OQ, b, yes, no); }
+PRIMITIVE vec if_equal(vec a, vec b, vec yes, vec no) { return CHOOSE(a, ==, _CMP_EQ_OQ, b, yes, no); }
+
+/* These keep a NaN in x. */
+#if defined(X86)
+PRIMITIVE vec at_least(vec x, vec bound) { return X86(max)(bound, x); }
+PRIMITIVE vec at_most(vec x, vec bound) { return X86(min)(bound, x); }
+PRIMITIVE vec square_root(vec x) { return X86(sqrt)(x); }
+#elif defined(NEON)
+PRIMITIVE vec at_least(vec x, vec bound) { return NEON(vmax)(bound, x); }
+PRIMITIVE vec at_most(vec x, vec bound) { return NEON(vmin)(bound, x); }
+PRIMITIVE vec square_root(vec x) { return NEON(vsqrt)(x); }
+#else
+PRIMITIVE vec at_least(vec x, vec bound) { return if_less(x, bound, bound, x); }
+PRIMITIVE vec at_most(vec x, vec bound) { return if_less(bound, x, bound, x); }
+#define LANE_ROOT(i) sqrt(x[i])
+PRIMITIVE vec square_root(vec x) { return (vec){EACH_LANE(LANE_ROOT)}; }
+#endif
+
+/* This keeps a NaN in either. */
+PRIMITIVE vec larger(vec a, vec b) {
+#ifdef NEON
+    return at_least(a, b);
+#else
+    return if_equal(b, b, at_least(a, b), b);
+#endif
+}
+
+/* 2 to a whole power. One below the normal range gives 0, and one above it infinity. */
+PRIMITIVE vec power_of_two(vec n) {
+    return (vec)((mask)(n + (real)((1LL << MANTISSA_BITS) + EXPONENT_BIAS)) << MANTISSA_BITS);
+}
+
+/* Interleave the first, or the second, halves of two vectors. */
+#define ZIP_LOW(i) ((i) / 2 + (i) % 2 * LANES)
+#define ZIP_HIGH(i) (ZIP_LOW(i) + LANES / 2)
+#ifdef __clang__
+#define SHUFFLE(a, b, f) __builtin_shufflevector(a, b, EACH_LANE(f))
+#else
+#define SHUFFLE(a, b, f) __builtin_shuffle(a, b, (mask){EACH_LANE(f)})
+#endif
+PRIMITIVE vec zip_low(vec a, vec b) { return SHUFFLE(a, b, ZIP_LOW); }
+PRIMITIVE vec zip_high(vec a, vec b) { return SHUFFLE(a, b, ZIP_HIGH); }
+
+/* The first n lanes, for 0 < n <= LANES. Memory past them is never touched; loads give 0 there. */
+#ifdef __AVX512F__
+PRIMITIVE vec load_some(const real *p, int n) { return X86(maskz_loadu)((1u << n) - 1, p); }
+PRIMITIVE void store_some(real *p, vec v, int n) { X86(mask_storeu)(p, (1u << n) - 1, v); }
+#else
+static __attribute__((noinline, unused)) void copy_few(real *to, const real *from, int n) {
+    for (int part = LANES / 2; part; part /= 2)
+        if (n & part) memcpy(to, from, part * sizeof(real)), to += part, from += part;
+}
+PRIMITIVE vec load_some(const real *p, int n) {
+    if (__builtin_expect(n == LANES, 1)) return load(p);
+#if VECTOR_BYTES == 32
+    return X86(maskload)(p, (__m256i)((mask){EACH_LANE()} < n));
+#else
+#define LANE_IF_THERE(i) (i < n ? p[i] : 0)
+    return (vec){EACH_LANE(LANE_IF_THERE)};
+#endif
+}
+PRIMITIVE void store_some(real *p, vec v, int n) {
+    if (__builtin_expect(n == LANES, 1)) return store(p, v);
+    vec spilled = v;
+    copy_few(p, (const real *)&spilled, n);
+}
+#endif
+
+/* The thread's floating-point mode, and a hint for spin loops. */
+#if defined(__x86_64__)
+#define FLUSH_DENORMALS 0x8040
+PRIMITIVE uint64_t get_float_mode(void) { return _mm_getcsr(); }
+PRIMITIVE void set_float_mode(uint64_t mode) { _mm_setcsr(mode); }
+PRIMITIVE void relax(void) { _mm_pause(); }
+#elif defined(__aarch64__)
+#define FLUSH_DENORMALS (1 << 24)
+#ifdef __clang__
+PRIMITIVE uint64_t get_float_mode(void) { return __builtin_arm_rsr64("fpcr"); }
+PRIMITIVE void set_float_mode(uint64_t mode) { __builtin_arm_wsr64("fpcr", mode); }
+#else
+PRIMITIVE uint64_t get_float_mode(void) { return __builtin_aarch64_get_fpcr(); }
+PRIMITIVE void set_float_mode(uint64_t mode) { __builtin_aarch64_set_fpcr(mode); }
+#endif
+PRIMITIVE void relax(void) {}
+#else
+#error "cycnn builds for x86_64 and aarch64"
+#endif
+
+/* What the CPU and the operating system can run. */
+#if defined(__x86_64__)
+#define HAS(feature) __builtin_cpu_supports(feature)
+#else
+#define HAS(feature) 0
+#endif
+PRIMITIVE int runs_avx2(void) { return HAS("avx2") && HAS("fma"); }
+PRIMITIVE int runs_avx512(void) {
+    return runs_avx2() && HAS("avx512f") && HAS("avx512dq") && HAS("avx512bw") && HAS("avx512vl");
+}
+
+/* Without OpenMP, one thread does all the work. */
+#ifdef _OPENMP
+#include <omp.h>
+#define HAS_OPENMP 1
+PRIMITIVE int openmp_thread_limit(void) { return omp_get_max_threads(); }
+PRIMITIVE void retire_workers(void) { omp_pause_resource_all(omp_pause_soft); }
+#else
+#define HAS_OPENMP 0
+PRIMITIVE int openmp_thread_limit(void) { return 1; }
+PRIMITIVE void retire_workers(void) {}
+#endif

@@ -1,0 +1,34 @@
+# Cython takes `vec` for a scalar, so `+` and `*` reach the C compiler, which applies them by lane.
+
+from libc.stdint cimport uint64_t
+
+cdef extern from "simd.h" nogil:
+    ctypedef double real
+    ctypedef double vec
+    enum: LANES, TILE_VECTORS, MANTISSA_BITS, EXPONENT_BIAS, FLUSH_DENORMALS, HAS_OPENMP
+
+    vec splat(real x)
+    vec load(const real* p)
+    void store(real* p, vec v)
+    vec load_some(const real* p, int lanes)
+    void store_some(real* p, vec v, int lanes)
+    vec lane_numbers()
+    vec madd(vec a, vec b, vec c)
+    vec absolute(vec x)
+    vec square_root(vec x)
+    vec power_of_two(vec n)
+    vec at_least(vec x, vec bound)
+    vec at_most(vec x, vec bound)
+    vec larger(vec a, vec b)
+    vec if_less(vec a, vec b, vec yes, vec no)
+    vec if_equal(vec a, vec b, vec yes, vec no)
+    vec zip_low(vec a, vec b)
+    vec zip_high(vec a, vec b)
+
+    uint64_t get_float_mode()
+    void set_float_mode(uint64_t mode)
+    void relax()
+    bint runs_avx2()
+    bint runs_avx512()
+    int openmp_thread_limit()
+    void retire_workers()

@@ -1,0 +1,125 @@
+# The one micro-kernel under every dense operation.
+
+cdef enum:
+    MAX_ROWS = 8  # each row's pointer needs a general register, and x86 has 15
+    PANEL_BYTES = 128 * 1024  # of weights, that may stay in L2 while rows pass over them
+
+
+cdef struct Product:
+    # sums[r, c] = sum over k of source[starts[r] + taps[k]] * weights[k, c]
+    #
+    # The two tables make the left matrix virtual. With pixels for `starts` and a filter's offsets
+    # for `taps` this is a convolution; with the two swapped it is that convolution's weight gradient.
+    const real* source
+    const Py_ssize_t* starts
+    const Py_ssize_t* taps
+    const Py_ssize_t* targets  # where each row of sums goes
+    const real* weights
+    Py_ssize_t rows, depth, columns, weight_step
+    Epilogue epilogue
+
+
+cdef inline void tile(int rows, int vectors, bint lanewise, const Product* product,
+                      Py_ssize_t row) noexcept nogil:
+    """Compute one register tile. A `lanewise` one gives each column a source column of its own."""
+    cdef vec[MAX_SUMS] sums
+    cdef vec[TILE_VECTORS] weights
+    cdef const real* pixels[MAX_ROWS]
+    cdef const real* panel = product.weights
+    cdef const Py_ssize_t* tap = product.taps
+    cdef const Py_ssize_t* end = tap + product.depth
+    cdef Py_ssize_t weight_step = product.weight_step
+    cdef int last_lanes = product.columns - (vectors - 1) * LANES
+    cdef int r, v
+    cdef vec pixel
+    for v in range(vectors):
+        pixel = bias_at(&product.epilogue, v, last_lanes if v == vectors - 1 else LANES)
+        for r in range(rows):
+            sums[r * vectors + v] = pixel
+    for r in range(rows):
+        pixels[r] = product.source + product.starts[row + r]
+    while True:
+        for v in range(vectors):
+            weights[v] = load(panel + v * LANES)
+        for r in range(rows):
+            for v in range(vectors):
+                pixel = load(pixels[r] + tap[0] + v * LANES) if lanewise else splat(
+                    pixels[r][tap[0]])
+                sums[r * vectors + v] = madd(pixel, weights[v], sums[r * vectors + v])
+        panel += weight_step
+        tap += 1
+        if tap == end:
+            break
+    emit(rows, vectors, False, sums, &product.epilogue,
+         product.targets + (row >> 2 if product.epilogue.pooling else row), last_lanes)
+
+
+cdef inline void tile_rows(int vectors, bint lanewise, const Product* product) noexcept nogil:
+    """Cover all rows with the tallest tiles that the registers hold, then with lower ones."""
+    cdef int tall = 6 if vectors == TILE_VECTORS else MAX_ROWS
+    cdef Py_ssize_t row = 0, left = product.rows
+    if tall % 4 == 0 or not product.epilogue.pooling:
+        # Two tiles of 4 beat one of 6 and one of 2, whose few sums cannot hide their latency.
+        while left >= tall and (tall != 6 or left != 8):
+            tile(tall, vectors, lanewise, product, row)
+            row, left = row + tall, left - tall
+    while left >= 4:
+        tile(4, vectors, lanewise, product, row)
+        row, left = row + 4, left - 4
+    if left & 2:
+        tile(2, vectors, lanewise, product, row)
+    if left & 1:
+        tile(1, vectors, lanewise, product, product.rows - 1)
+
+
+cdef void multiply(const Product* product) noexcept nogil:
+    """Compute a product that is at most one tile wide."""
+    if product.columns <= LANES:
+        tile_rows(1, False, product)
+    elif product.columns <= 2 * LANES or TILE_VECTORS == 2:
+        tile_rows(2, False, product)
+    elif product.columns <= 3 * LANES:
+        tile_rows(3, False, product)
+    else:
+        tile_rows(4, False, product)
+
+
+cdef void multiply_deep(const Product* product) noexcept nogil:
+    """The same, in slices of depth whose weights stay in cache, with partial sums in the output."""
+    cdef Py_ssize_t slices = ceil_div(product.depth * TILE_VECTORS * sizeof(vec), PANEL_BYTES)
+    cdef Py_ssize_t i, first
+    cdef Product part
+    if slices == 1 or product.epilogue.pooling:
+        multiply(product)
+        return
+    part = product[0]
+    for i in range(slices):
+        first = share(product.depth, i, slices)
+        part.depth = share(product.depth, i + 1, slices) - first
+        part.taps = product.taps + first
+        part.weights = product.weights + first * product.weight_step
+        part.epilogue.activation = product.epilogue.activation if i == slices - 1 else NOTHING
+        multiply(&part)
+        part.epilogue.bias, part.epilogue.addend = NULL, part.epilogue.out
+
+
+cdef struct Panels:
+    # Right-hand matrices, each cut into panels one tile wide: [matrix, panel, depth, width].
+    const real* data
+    Py_ssize_t matrices, count, depth, width, columns
+    Py_ssize_t matrix_step, panel_step, depth_step
+
+
+cdef Panels panels_of(const real[:, :, :, :] array, Py_ssize_t columns) except *:
+    cdef Image view = channels_last(array)
+    require(view.channels % LANES == 0 and view.channels <= TILE_VECTORS * LANES
+            and view.height == ceil_div(columns, view.channels), "panels of whole vectors")
+    return Panels(view.data, view.count, view.height, view.width, view.channels, columns,
+                  view.image_step, view.row_step, view.pixel_step)
+
+
+cdef inline void take_panel(Product* product, const Panels* panels, const real* data,
+                            Py_ssize_t matrix, Py_ssize_t panel) noexcept nogil:
+    product.weights = data + matrix * panels.matrix_step + panel * panels.panel_step
+    product.depth, product.weight_step = panels.depth, panels.depth_step
+    product.columns = min(panels.width, panels.columns - panel * panels.width)

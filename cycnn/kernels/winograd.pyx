@@ -1,0 +1,237 @@
+# Winograd convolution, a block of tiles at a time so that the transformed values stay in cache.
+# Between the transforms, each point is an ordinary product of tiles by channels.
+
+cdef struct Spread:
+    # A block of transformed tiles in scratch: [point, tile, channel].
+    Py_ssize_t offset, point_step, tile_step
+
+
+cdef Spread spread_of(Kernel kernel, const Grid* tiles, int n, Py_ssize_t channels) noexcept:
+    cdef Py_ssize_t tile_step = round_up(channels, LANES), point_step
+    if tile_step % 256 == 0:
+        tile_step += LANES
+    # An odd number of cache lines, so that a tile's points fall in different cache sets.
+    point_step = ceil_div(tiles.images * tiles.rows * tiles.columns * tile_step * sizeof(real), 64)
+    point_step = elements((point_step | 1) * 64)
+    return Spread(kernel.reserve(n * n * point_step * sizeof(real)), point_step, tile_step)
+
+
+cdef inline void spread_tiles(int n, int size, Image x, Py_ssize_t m, Block block, real* to,
+                              Spread layout, Py_ssize_t vectors) noexcept nogil:
+    cdef Py_ssize_t image, row, column, v
+    cdef const real* corner
+    for image in range(block.images):
+        for row in range(block.rows):
+            for column in range(block.columns):
+                corner = x.data + pixel_offset(&x, image, row * m, column * m)
+                for v in range(vectors):
+                    spread_tile(n, size, corner + v * LANES, x.row_step, x.pixel_step,
+                                to + v * LANES, layout.point_step)
+                to += layout.tile_step
+
+
+cdef real* spread(int n, const Sweep* sweep, Block block, Py_ssize_t channel, Py_ssize_t channels,
+                  Spread layout, const Frame* frame) noexcept nogil:
+    """Transform some channels of a block of input tiles, or of output-gradient tiles."""
+    cdef Image x = input_under(sweep, block, channel, channels, frame)
+    cdef real* to = <real*>(frame.scratch + layout.offset)
+    cdef Py_ssize_t size = sweep.down.kernel, m = sweep.down.stride
+    cdef Py_ssize_t vectors = ceil_div(channels, LANES)
+    if size == n == 4:
+        spread_tiles(4, 4, x, m, block, to, layout, vectors)
+    elif size == n == 6:
+        spread_tiles(6, 6, x, m, block, to, layout, vectors)
+    elif size == n:
+        spread_tiles(8, 8, x, m, block, to, layout, vectors)
+    elif n == 4:
+        spread_tiles(4, 2, x, m, block, to, layout, vectors)
+    elif n == 6 and m == 2:
+        spread_tiles(6, 2, x, m, block, to, layout, vectors)
+    elif n == 6:
+        spread_tiles(6, 4, x, m, block, to, layout, vectors)
+    elif m == 4:
+        spread_tiles(8, 4, x, m, block, to, layout, vectors)
+    else:
+        spread_tiles(8, 6, x, m, block, to, layout, vectors)
+    return to
+
+
+cdef void gather(int n, int m, const real* sums, Py_ssize_t point_step, const Epilogue* epilogue,
+                 const Py_ssize_t* targets, int lanes) noexcept nogil:
+    if n == 4:
+        gather_tile(4, 2, sums, point_step, epilogue, targets, lanes)
+    elif n == 6 and m == 2:
+        gather_tile(6, 2, sums, point_step, epilogue, targets, lanes)
+    elif n == 6:
+        gather_tile(6, 4, sums, point_step, epilogue, targets, lanes)
+    elif m == 4:
+        gather_tile(8, 4, sums, point_step, epilogue, targets, lanes)
+    else:
+        gather_tile(8, 6, sums, point_step, epilogue, targets, lanes)
+
+
+cdef Sweep tile_sweep(Kernel kernel, source, int n, int m, int size, padding, Py_ssize_t height,
+                      Py_ssize_t width, block, Py_ssize_t channels) except *:
+    require((n, m) in ((4, 2), (6, 2), (6, 4), (8, 4), (8, 6)), "a tile size that is built")
+    return sweep_of(kernel, source, ((size, size), (m, m), (1, 1), padding), ceil_div(height, m),
+                    ceil_div(width, m), block, channels)
+
+
+@cython.final
+cdef class Winograd(Kernel):
+    """Convolves in tiles of m x m outputs, with weights in panels of [point, panel, channel, width].
+
+    A task takes one `block` of tiles and one of `splits` shares of the panels.
+    """
+
+    cdef Sweep sweep
+    cdef Image out
+    cdef Panels weights
+    cdef Epilogue epilogue
+    cdef Spread inputs, sums
+    cdef Py_ssize_t[::1] starts, taps, targets
+    cdef Py_ssize_t[MAX_SUMS] whole_tile
+    cdef Py_ssize_t splits
+    cdef int n, m, side  # `side` is a tile's, after any pooling
+
+    def __init__(self, x, weights, out, bias, addend, activation, pooling, int m, window, block,
+                 splits):
+        (r, _), _, _, padding = window
+        require(window[:3] == ((r, r), (1, 1), (1, 1)), "a square, dense window at stride 1")
+        self.n, self.m, self.side = m + r - 1, m, m // 2 if pooling else m
+        self.out = channels_last(out)
+        self.weights = panels_of(weights, self.out.channels)
+        require(self.weights.matrices == self.n * self.n and self.weights.depth == x.shape[3]
+                and x.shape[0] == out.shape[0] and splits > 0, "weights for each point and channel")
+        self.epilogue = epilogue_of(out, bias, addend, activation, pooling)
+        scale = 2 if pooling else 1
+        self.sweep = tile_sweep(self, x, self.n, m, self.n, padding, self.out.height * scale,
+                                self.out.width * scale, block, x.shape[3])
+        self.inputs = spread_of(self, &self.sweep.grid, self.n, x.shape[3])
+        self.sums = spread_of(self, &self.sweep.grid, self.n, self.weights.width)
+        tiles = self.sweep.grid.images * self.sweep.grid.rows * self.sweep.grid.columns
+        self.starts = offsets([tiles], [self.inputs.tile_step])
+        self.taps = offsets([x.shape[3]], [1])
+        self.targets = offsets([tiles], [self.sums.tile_step])
+        self.list_outputs(self.whole_tile, m, m)
+        self.splits = splits
+        self.tasks = self.sweep.grid.blocks * splits
+
+    cdef void list_outputs(self, Py_ssize_t* table, Py_ssize_t rows,
+                           Py_ssize_t columns) noexcept nogil:
+        """Write the targets of a tile that has so many rows and columns of the picture left."""
+        cdef int r, c, index
+        for r in range(self.side):
+            for c in range(self.side):
+                index = r * self.side + c
+                if not self.epilogue.pooling:
+                    index = (r >> 1) * 2 * self.side + (c >> 1) * 4 + (r & 1) * 2 + (c & 1)
+                table[index] = pixel_offset(&self.out, 0, r, c) if r < rows and c < columns else -1
+
+    cdef void run(self, Py_ssize_t task, const Frame* frame) noexcept nogil:
+        cdef Block block = block_at(&self.sweep.grid, task % self.sweep.grid.blocks)
+        cdef Py_ssize_t split = task // self.sweep.grid.blocks
+        cdef const real* weights = locate(frame, self.weights.data)
+        cdef const real* inputs = spread(self.n, &self.sweep, block, 0, self.weights.depth,
+                                         self.inputs, frame)
+        cdef real* sums = <real*>(frame.scratch + self.sums.offset)
+        cdef Epilogue epilogue = located(self.epilogue, frame)
+        cdef Py_ssize_t panel, index
+        cdef Product product
+        product.starts, product.taps = &self.starts[0], &self.taps[0]
+        product.targets, product.rows = &self.targets[0], block.images * block.rows * block.columns
+        product.epilogue = storing(sums, False)
+        for panel in range(share(self.weights.count, split, self.splits),
+                           share(self.weights.count, split + 1, self.splits)):
+            for index in range(self.weights.matrices):
+                take_panel(&product, &self.weights, weights, index, panel)
+                product.source = inputs + index * self.inputs.point_step
+                product.epilogue.out = sums + index * self.sums.point_step
+                multiply(&product)
+            self.finish(sums, block, shifted(epilogue, 0, panel * self.weights.width),
+                        product.columns)
+
+    cdef void finish(self, const real* sums, Block block, Epilogue epilogue,
+                     Py_ssize_t channels) noexcept nogil:
+        cdef Py_ssize_t[MAX_SUMS] edge_tile
+        cdef const Py_ssize_t* targets
+        cdef Py_ssize_t image, row, column, top, left, v
+        cdef Epilogue here
+        for image in range(block.image, block.image + block.images):
+            for row in range(block.row, block.row + block.rows):
+                for column in range(block.column, block.column + block.columns):
+                    top, left, targets = row * self.side, column * self.side, self.whole_tile
+                    if top + self.side > self.out.height or left + self.side > self.out.width:
+                        self.list_outputs(edge_tile, self.out.height - top, self.out.width - left)
+                        targets = edge_tile
+                    for v in range(ceil_div(channels, LANES)):
+                        here = shifted(epilogue, pixel_offset(&self.out, image, top, left),
+                                       v * LANES)
+                        gather(self.n, self.m, sums + v * LANES, self.sums.point_step, &here,
+                               targets, min(channels - v * LANES, LANES))
+                    sums += self.sums.tile_step
+
+
+@cython.final
+cdef class WinogradGradient(Kernel):
+    """The weight gradient before its last transform: partial sums of [chunk, point, input, output].
+
+    A task sums one chunk of the blocks of tiles, for one of `splits` shares of the outputs.
+    """
+
+    cdef Sweep x, dy
+    cdef Image out
+    cdef Spread inputs, gradients
+    cdef Py_ssize_t[::1] starts, taps, targets
+    cdef Py_ssize_t width, splits
+    cdef int n
+
+    def __init__(self, x, dy, out, int m, width, window, block, splits):
+        (r, _), _, _, padding = window
+        require(window[:3] == ((r, r), (1, 1), (1, 1)), "a square, dense window at stride 1")
+        require(width % LANES == 0 and 0 < width <= TILE_VECTORS * LANES, "panels one tile wide")
+        self.n, self.width, self.splits = m + r - 1, width, splits
+        self.out = channels_last(out)
+        self.x = tile_sweep(self, x, self.n, m, self.n, padding, dy.shape[1], dy.shape[2], block,
+                            x.shape[3])
+        self.dy = tile_sweep(self, dy, self.n, m, m, (0, 0), dy.shape[1], dy.shape[2], block, width)
+        require(out.shape[1:] == (self.n * self.n, x.shape[3], dy.shape[3])
+                and self.out.count <= self.x.grid.blocks, "partial sums of the right shape")
+        require(x.shape[0] == dy.shape[0] and splits > 0, "equal batches")
+        self.inputs = spread_of(self, &self.x.grid, self.n, x.shape[3])
+        self.gradients = spread_of(self, &self.x.grid, self.n, width)
+        self.starts = offsets([x.shape[3]], [1])
+        self.taps = offsets([self.x.grid.images * self.x.grid.rows * self.x.grid.columns],
+                            [self.inputs.tile_step])
+        self.targets = offsets([x.shape[3]], [self.out.pixel_step])
+        self.tasks = self.out.count * splits
+
+    cdef void run(self, Py_ssize_t task, const Frame* frame) noexcept nogil:
+        cdef Py_ssize_t chunk = task // self.splits, split = task % self.splits
+        cdef Py_ssize_t first = share(self.x.grid.blocks, chunk, self.out.count)
+        cdef Py_ssize_t panels = ceil_div(self.out.channels, self.width)
+        cdef real* out = locate(frame, self.out.data) + chunk * self.out.image_step
+        cdef const real* inputs
+        cdef const real* gradients
+        cdef Py_ssize_t number, panel, index, channel
+        cdef Product product
+        cdef Block block
+        product.starts, product.taps = &self.starts[0], &self.taps[0]
+        product.targets, product.rows = &self.targets[0], self.out.width
+        product.weight_step = self.gradients.tile_step
+        for number in range(first, share(self.x.grid.blocks, chunk + 1, self.out.count)):
+            block = block_at(&self.x.grid, number)
+            product.depth = block.images * block.rows * block.columns
+            inputs = spread(self.n, &self.x, block, 0, self.out.width, self.inputs, frame)
+            for panel in range(share(panels, split, self.splits),
+                               share(panels, split + 1, self.splits)):
+                channel = panel * self.width
+                product.columns = min(self.width, self.out.channels - channel)
+                gradients = spread(self.n, &self.dy, block, channel, product.columns,
+                                   self.gradients, frame)
+                for index in range(self.out.height):
+                    product.source = inputs + index * self.inputs.point_step
+                    product.weights = gradients + index * self.gradients.point_step
+                    product.epilogue = storing(out + index * self.out.row_step + channel,
+                                               number > first)
+                    multiply(&product)
