@@ -1,0 +1,91 @@
+"""Walking a graph, and building another from it."""
+
+from collections import Counter
+from collections.abc import Callable, Container, Iterable, Sequence
+from typing import TypeVar
+
+from cycnn.graph.operator import Op
+from cycnn.graph.value import Value
+
+Item = TypeVar("Item")
+
+
+def postorder(
+    roots: Iterable[Item], below: Callable[[Item], Iterable[Item]], known: Container[Item] = ()
+) -> list[Item]:
+    """Everything under some roots, each after what is below it. Graphs are too deep to recurse."""
+    order: list[Item] = []
+    seen: set[Item] = set()
+    path: list[Item] = []
+    stack = [iter(roots)]
+    while stack:
+        for item in stack[-1]:
+            if item not in seen and item not in known:
+                seen.add(item)
+                path.append(item)
+                stack.append(iter(below(item)))
+                break
+        else:
+            stack.pop()
+            if path:
+                order.append(path.pop())
+    return order
+
+
+def topological(outputs: Iterable[Value], known: Container[Value] = ()) -> list[Value]:
+    """The values that some outputs need, each after its inputs, stopping at `known` ones."""
+    return postorder(outputs, lambda value: value.inputs, known)
+
+
+def rewrite(
+    outputs: Sequence[Value],
+    rule: Callable[[Value], Value | None],
+    uses: Counter[Value] | None = None,
+) -> list[Value]:
+    """Rebuild a graph from its leaves up, applying a rule to every value, and to what it returns.
+
+    Counts in `uses` pass from each value to the one that replaces it.
+    """
+    done: dict[Value, Value] = {}
+
+    def visit(roots: Sequence[Value]) -> None:
+        for old in topological(roots, done):
+            inputs = tuple(done[value] for value in old.inputs)
+            same = all(a is b for a, b in zip(inputs, old.inputs, strict=True))
+            new = old if same or old.op is None else old.op(*inputs)
+            replacement = done[new] if new in done else rule(new)
+            if replacement is not None and new not in done:
+                visit([replacement])
+            done[old] = new = new if replacement is None else done[replacement]
+            done[new] = new
+            if uses is not None and new is not old:
+                uses[new] += uses[old]
+
+    visit(outputs)
+    return [done[value] for value in outputs]
+
+
+def expand(outputs: Sequence[Value], keep: Callable[[Op], bool] = lambda op: False) -> list[Value]:
+    """Replace operators by their definitions, except those to `keep`."""
+    return rewrite(outputs, lambda v: v.op.expand(v) if v.op and not keep(v.op) else None)
+
+
+def fuse(outputs: Sequence[Value]) -> list[Value]:
+    """Simplify, then let operators absorb their consumers."""
+
+    def private(value: Value) -> bool:
+        return uses[value] <= 1
+
+    def simplify(node: Value) -> Value | None:
+        return node.op.simplify(node, private) if node.op else None
+
+    def absorb(node: Value) -> Value | None:
+        for value in node.inputs:
+            if value.op and private(value) and (fused := value.op.absorb(value, node)) is not None:
+                return fused
+        return None
+
+    for rule in (simplify, absorb):
+        uses = Counter([*outputs, *(x for node in topological(outputs) for x in node.inputs)])
+        outputs = rewrite(outputs, rule, uses)
+    return list(outputs)

@@ -1,0 +1,39 @@
+"""Placing temporary buffers in one block of memory."""
+
+from bisect import insort
+from collections.abc import Container, Sequence
+
+from cycnn.plan.blocks import round_up
+from cycnn.plan.builder import Step
+from cycnn.plan.views import Buffer
+
+
+def place(
+    stages: Sequence[Sequence[Step]], external: Container[Buffer]
+) -> tuple[dict[Buffer, int], int]:
+    """Give each buffer the lowest offset that is free while it lives. Return those and the size.
+
+    A buffer that passes from one stage to another lives to the end, so a stage can be run again.
+    """
+    steps = [(number, step) for number, stage in enumerate(stages) for step in stage]
+    lives: dict[Buffer, tuple[int, int]] = {}
+    for time, (number, step) in enumerate(steps):
+        for buffer in step.buffers():
+            if buffer.storage is None and buffer not in external:
+                born = lives.get(buffer, (time, time))[0]
+                lives[buffer] = (born, time if steps[born][0] == number else len(steps))
+
+    offsets: dict[Buffer, int] = {}
+    taken: list[tuple[int, int, int]] = []  # start, end, last use
+    size = 0
+    for buffer, (born, dies) in lives.items():
+        taken = [span for span in taken if span[2] >= born]
+        offset, needed = 0, round_up(buffer.nbytes, 64)
+        for start, end, _ in taken:
+            if start - offset >= needed:
+                break
+            offset = end
+        offsets[buffer] = offset
+        insort(taken, (offset, offset + needed, dies))
+        size = max(size, offset + needed)
+    return offsets, size

@@ -1,0 +1,101 @@
+"""What operators lower themselves with."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cycnn import kernels
+from cycnn.graph import Shape, Stored, Value
+from cycnn.plan import strided
+from cycnn.plan.views import Buffer, Order, View
+
+
+class Step(NamedTuple):
+    """A kernel's name or a NumPy function, its arguments, and the values that it helps compute."""
+
+    kernel: str | Callable[..., None]
+    arguments: tuple[Any, ...]
+    values: Sequence[Value]
+
+    def buffers(self) -> Iterator[Buffer]:
+        stack = list(self.arguments)
+        while stack:
+            item = stack.pop()
+            if isinstance(item, View):
+                yield item.buffer
+            elif isinstance(item, list | tuple):
+                stack.extend(item)
+
+
+class Builder:
+    """Collects steps, and knows the view that holds each value computed so far."""
+
+    def __init__(self, nodes: Iterable[Value], real: np.dtype, threads: int) -> None:
+        self.real, self.kernels, self.threads = real, kernels.build_for(real), threads
+        self.steps: list[Step] = []
+        self.views: dict[Value, View] = {}
+        #: Where values are wanted in the end.
+        self.homes: dict[Value, View] = {}
+        #: The values being lowered.
+        self.current: Sequence[Value] = ()
+        self._copies: dict[Value, list[View]] = {}
+        self._allocated: dict[Value, View] = {}
+        self._wholes = {
+            part: (node, index) for node in nodes if node.op for part, index in node.op.parts(node)
+        }
+
+    def read(self, value: Value, order: Order | None = None, dense: bool = False) -> View:
+        """A view of a value, copied if it does not fit `order` as `View.fits` means it."""
+        if isinstance(value, Stored) and value not in self.views:
+            self.views[value] = stored_view(value.storage)
+        view = self.views[value]
+        if order is None:
+            return view
+        copies = self._copies.setdefault(value, [])
+        for candidate in (view, *copies):
+            if candidate.fits(order, dense):
+                return candidate
+        copies.append(self.temporary(value.shape, value.dtype, order))
+        self.copy(view, copies[-1])
+        return copies[-1]
+
+    def allocate(self, value: Value, order: Order, dense: bool = False) -> View:
+        """Room for a value that fits `order`: its final place if possible, to save a copy."""
+        if value not in self._allocated:
+            home = self.homes.get(value)
+            if home is None and value in self._wholes:
+                whole, index = self._wholes[value]
+                home = self.allocate(whole, order).take(index)
+            if home is None or not home.fits(order, dense):
+                home = self.temporary(value.shape, value.dtype, order)
+            self._allocated[value] = home
+        return self._allocated[value]
+
+    def temporary(self, shape: Shape, dtype: np.dtype, order: Order | None = None) -> View:
+        return View.dense(Buffer(math.prod(shape), dtype), shape, order)
+
+    def step(self, kernel: str | Callable[..., None], *arguments: Any) -> None:
+        """Add a kernel by name, or a function to call on arrays between native stretches."""
+        self.steps.append(Step(kernel, arguments, self.current))
+
+    def copy(self, source: View, out: View) -> None:
+        """Copy, broadcasting the source, unless it is there already."""
+        if not out.size or source.same_as(out):
+            return
+        if out.buffer.dtype == self.real:
+            strided.copy(self, source, out)
+        else:
+            self.step(np.copyto, out, source)
+
+    def tasks(self, work: float, most: int) -> int:
+        """How many tasks to cut `work` cycles into: a few a thread, if each is worth handing over."""
+        if self.threads == 1:
+            return 1
+        wanted = min(int(work // 4000), 4 * self.threads, most)
+        return max(1, wanted - wanted % self.threads if wanted > self.threads else wanted)
+
+
+def stored_view(storage: np.ndarray) -> View:
+    return View.dense(Buffer(storage.size, storage.dtype, storage), storage.shape)

@@ -1,0 +1,169 @@
+"""The passes from a traced graph to executable stages."""
+
+import os
+import threading
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from cycnn.graph import Parameter, Stored, Value, expand, fuse, rewrite, topological, tracing
+from cycnn.graph.operator import REALS
+from cycnn.graph.value import aligned_empty
+from cycnn.kernels.threads import get_num_threads
+from cycnn.plan.arena import place
+from cycnn.plan.builder import Builder, stored_view
+from cycnn.plan.elementwise import lower_elementwise
+from cycnn.plan.executable import Executable, new_workspace
+from cycnn.plan.scheduling import domain, schedule
+from cycnn.plan.views import View
+
+
+class Stage(NamedTuple):
+    """One native call. A later stage may use values of earlier ones, if it lists their inputs.
+
+    After the outputs come the `writes`, new values for parameters. Each must be the last use of the
+    old value. If the `guard` is not finite, none is made, and the call raises `Halted`.
+    """
+
+    inputs: Sequence[Value]
+    outputs: Sequence[Value]
+    writes: Mapping[Parameter, Value] = {}
+    guard: Value | None = None
+
+
+def compile_graph(inputs: Sequence[Value], outputs: Sequence[Value]) -> Executable:
+    """Plan one call, for the present number of threads."""
+    return compile_stages([Stage(inputs, outputs)])[0]
+
+
+def compile_stages(stages: Sequence[Stage], changing: Sequence[Parameter] = ()) -> list[Executable]:
+    """Plan calls that share a workspace.
+
+    What depends only on weights is computed ahead, and again when they change, except for those
+    that are written or said to be `changing`.
+    """
+    phases = []
+    for stage in stages:
+        guard = [] if stage.guard is None else [stage.guard]
+        phases += [[*stage.outputs, *guard], list(stage.writes.values())]
+    written = [parameter for stage in stages for parameter in stage.writes]
+    live: dict[Value, Value] = {p: Stored(p.storage, fixed=False) for p in (*changing, *written)}
+    with tracing():
+        roots = rewrite([value for phase in phases for value in phase], live.get)
+        roots = expand(rewrite(fuse(expand(roots)), lambda v: v.op and v.op.specialise(v)))
+        ahead = _computed_ahead(roots)
+        leaves = {value: Stored(result.storage) for value, result in ahead.items()}
+        remaining = iter(_substitute(roots, leaves))
+        phases = [[next(remaining) for _ in phase] for phase in phases]
+        executables = _lower(stages, phases)
+    for executable, stage in zip(executables, stages, strict=True):
+        executable.refresh = lambda: _refresh(ahead)
+        executable.written = list(stage.writes)
+    return executables
+
+
+def _substitute(roots: Sequence[Value], leaves: Mapping[Value, Value]) -> list[Value]:
+    done = dict(leaves)
+    for node in topological(roots, leaves):
+        done[node] = node.op(*(done[value] for value in node.inputs)) if node.op else node
+    return [done[root] for root in roots]
+
+
+def _lower(stages: Sequence[Stage], phases: Sequence[Sequence[Value]]) -> list[Executable]:
+    """Lower two phases for each stage: its outputs and guard, then its writes."""
+    nodes = topological(value for phase in phases for value in phase)
+    real = REALS[any(node.dtype == np.float64 and node.op and node.op.native for node in nodes)]
+    builder = Builder(nodes, real, get_num_threads())
+    uses = Counter([*(v for node in nodes for v in node.inputs), *(v for p in phases for v in p)])
+    inputs = {v: builder.temporary(v.shape, v.dtype) for stage in stages for v in stage.inputs}
+    builder.views.update(inputs)
+
+    def compute(values: Sequence[Value], homes: Sequence[View], in_place: bool) -> None:
+        wanted = list(zip(values, homes, strict=False))
+        builder.homes.update(wanted if in_place else ())
+        _lower_phase(builder, values, uses)
+        for value, home in wanted:
+            builder.current = [value]
+            builder.copy(builder.read(value), home)
+
+    steps, outputs = [], []
+    for stage, results, writes in zip(stages, phases[::2], phases[1::2], strict=True):
+        outputs.append([builder.temporary(value.shape, value.dtype) for value in stage.outputs])
+        # The caller may change an output, so a later stage must not find it there.
+        compute(results, outputs[-1], in_place=stage is stages[-1])
+        if stage.guard is not None:
+            builder.step("Guard", builder.read(results[-1]).as_shape(1))
+        compute(writes, [stored_view(p.storage) for p in stage.writes], in_place=True)
+        steps.append(builder.steps)
+        builder.steps = []
+
+    external = {view.buffer for views in (inputs.values(), *outputs) for view in views}
+    offsets, size = place(steps, external)
+    executables = [
+        Executable(builder, its_steps, offsets, size, [inputs[v] for v in stage.inputs], views)
+        for stage, its_steps, views in zip(stages, steps, outputs, strict=True)
+    ]
+    workspace_size = max(executable.workspace_size for executable in executables)
+    for executable in executables:
+        executable.workspace_size = workspace_size
+    return executables
+
+
+def _lower_phase(builder: Builder, outputs: Sequence[Value], uses: Counter[Value]) -> None:
+    known = set(builder.views)
+    here = Counter(value for node in topological(outputs, known) for value in node.inputs)
+    kept = {*outputs, *(value for value in here if uses[value] > here[value])}
+    for unit in schedule(outputs, known, kept):
+        builder.current = unit
+        first = unit[0]
+        if not first.size:
+            builder.views.update((v, builder.temporary(v.shape, v.dtype)) for v in unit)
+        elif domain(first) is not None:
+            inside = Counter(value for node in unit for value in node.inputs)
+            lower_elementwise(builder, unit, {node for node in unit if uses[node] > inside[node]})
+        elif first.op:
+            builder.views[first] = first.op.lower(first, builder)
+
+
+class _Ahead:
+    """A value that depends only on weights, such as a packed filter, shared by all plans."""
+
+    def __init__(self, value: Value) -> None:
+        self.storage = aligned_empty(value.shape, value.dtype)
+        self.parameters = [v for v in topological([value]) if isinstance(v, Parameter)]
+        self.versions: list[int] | None = None
+
+
+_ahead: WeakKeyDictionary[Value, _Ahead] = WeakKeyDictionary()
+_refreshing = threading.Lock()
+os.register_at_fork(
+    before=_refreshing.acquire,
+    after_in_parent=_refreshing.release,
+    after_in_child=_refreshing.release,
+)
+
+
+def _computed_ahead(roots: Sequence[Value]) -> dict[Value, _Ahead]:
+    needed = [*roots, *(v for node in topological(roots) if not node.fixed for v in node.inputs)]
+    with _refreshing:
+        return {
+            v: _ahead.get(v) or _ahead.setdefault(v, _Ahead(v)) for v in needed if v.fixed and v.op
+        }
+
+
+def _refresh(ahead: Mapping[Value, _Ahead]) -> None:
+    """Recompute what is stale, by planning and running its part of the graph."""
+    with _refreshing:
+        versions = {v: [p.version for p in ahead[v].parameters] for v in ahead}
+        stale = [value for value in ahead if ahead[value].versions != versions[value]]
+        if not stale:
+            return
+        with tracing():
+            (program,) = _lower([Stage([], stale)], [stale, []])
+        storages = [ahead[value].storage for value in stale]
+        program.run_steps(0, len(program.steps), new_workspace(program.workspace_size), *storages)
+        for value in stale:
+            ahead[value].versions = versions[value]

@@ -1,0 +1,117 @@
+"""Binding steps to memory, and running them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from cycnn.graph import Parameter
+from cycnn.graph.parameter import mark_changed
+from cycnn.graph.value import aligned_empty
+from cycnn.plan.builder import Builder, Step
+from cycnn.plan.views import Buffer, View
+
+#: Workspaces that no call is using. All plans share them, so memory follows the largest.
+idle_workspaces: list[np.ndarray] = []
+
+
+def new_workspace(size: int) -> np.ndarray:
+    return aligned_empty((size,), np.uint8)
+
+
+class Halted(ArithmeticError):
+    """A plan's guard met a number that is not finite, and nothing after it ran."""
+
+    def __init__(self, outputs: list[np.ndarray]) -> None:
+        super().__init__("a result is not finite")
+        self.outputs = outputs
+
+
+class Executable:
+    """One stage of a plan. It holds no state of a call, so threads may share it."""
+
+    def __init__(
+        self,
+        builder: Builder,
+        steps: Sequence[Step],
+        offsets: Mapping[Buffer, int],
+        arena_size: int,
+        inputs: Sequence[View],
+        outputs: Sequence[View],
+    ) -> None:
+        self.steps, self._offsets = steps, offsets
+        self._slots = {view.buffer: slot for slot, view in enumerate([*inputs, *outputs], 1)}
+        self._outputs = [(view.shape, view.buffer.dtype) for view in outputs]
+        #: Brings packed weights up to date.
+        self.refresh: Callable[[], None] = lambda: None
+        self.written: Sequence[Parameter] = ()
+        self._epoch: object = None
+
+        # These are never touched, so they take no memory, and are gone once the kernels are bound.
+        sizes = [arena_size, *(buffer.nbytes for buffer in self._slots)]
+        placeholders = [np.empty(size, np.uint8) for size in sizes]
+        native = builder.kernels
+        kernels = [
+            getattr(native, step.kernel)(*self._bind(step.arguments, placeholders))
+            if isinstance(step.kernel, str)
+            else native.Kernel()
+            for step in steps
+        ]
+        program = native.Program(kernels, placeholders, len(inputs), builder.threads)
+        self.workspace_size: int = program.workspace_bytes
+        self._run_native = program.run
+        all_native = all(isinstance(step.kernel, str) for step in steps)
+        self.run_steps: Callable[..., bool] = program.run if all_native else self._run_mixed
+
+    def __call__(self, *inputs: np.ndarray) -> list[np.ndarray]:
+        """Run on contiguous, aligned arrays of the planned shapes and types."""
+        try:
+            workspace = idle_workspaces.pop()
+        except IndexError:
+            workspace = new_workspace(self.workspace_size)
+        if len(workspace) < self.workspace_size:
+            workspace = new_workspace(self.workspace_size)
+        try:
+            return self.run_in(workspace, inputs)
+        finally:
+            idle_workspaces.append(workspace)
+
+    def run_in(self, workspace: np.ndarray, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """Run in the caller's workspace, where a later stage finds what this one leaves."""
+        if self._epoch is not Parameter.epoch:
+            epoch = Parameter.epoch
+            self.refresh()
+            self._epoch = epoch
+        outputs = self.new_outputs()
+        try:
+            if not self.run_steps(0, len(self.steps), workspace, *inputs, *outputs):
+                raise Halted(outputs)
+        finally:
+            if self.written:
+                mark_changed(self.written)
+        return outputs
+
+    def new_outputs(self) -> list[np.ndarray]:
+        return [np.empty(shape, dtype) for shape, dtype in self._outputs]
+
+    def _run_mixed(self, first: int, last: int, *arrays: np.ndarray) -> bool:
+        for index in range(first, last):
+            function, arguments, _ = self.steps[index]
+            if not isinstance(function, str):
+                if not self._run_native(first, index, *arrays):
+                    return False
+                with np.errstate(all="ignore"):
+                    function(*self._bind(arguments, arrays))
+                first = index + 1
+        return bool(self._run_native(first, last, *arrays))
+
+    def _bind(self, argument: Any, arrays: Sequence[np.ndarray]) -> Any:
+        """Replace the views in a step's arguments by arrays."""
+        if isinstance(argument, View):
+            buffer = argument.buffer
+            if buffer.storage is not None:
+                return argument.array(buffer.storage)
+            return argument.array(arrays[self._slots.get(buffer, 0)], self._offsets.get(buffer, 0))
+        if isinstance(argument, list | tuple):
+            return tuple(self._bind(item, arrays) for item in argument)
+        return argument
