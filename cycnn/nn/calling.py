@@ -1,0 +1,211 @@
+"""Calling a module: tracing its `forward`, keeping its plans, and going backward."""
+
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from cycnn.errors import CycnnError, DtypeError, ShapeError
+from cycnn.graph import Input, Parameter, Shape, Trace, Value, current_trace, gradients, tracing
+from cycnn.graph.operator import REALS, lift
+from cycnn.kernels.threads import get_num_threads
+from cycnn.nn.random import new_seed
+from cycnn.ops.eager import as_input, input_dtype
+from cycnn.plan import Executable, PlanCache, Stage, compile_graph, compile_stages, new_workspace
+
+if TYPE_CHECKING:
+    from cycnn.nn.module import Module
+
+Signature = Sequence[tuple[Shape, np.dtype]]
+
+
+class Traced(NamedTuple):
+    inputs: list[Value]
+    outputs: list[Value]
+    trace: Trace
+    #: Puts one thing for each output in the form that `forward` returned.
+    pack: Callable[[list[Any]], Any]
+
+
+def trace_module(module: "Module", signature: Signature, training: bool = False) -> Traced:
+    """Build the graph of a module for inputs of some shapes and types."""
+    inputs: list[Value] = [Input(shape, dtype) for shape, dtype in signature]
+    with tracing(training) as trace:
+        trace.layer_names = {id(layer): name for name, layer in reversed([*module.named_modules()])}
+        result = module(*inputs)
+    several = isinstance(result, tuple | list)
+    outputs = list(result) if several else [result]
+    if not all(isinstance(output, Value | np.ndarray) for output in outputs):
+        raise TypeError(f"{type(module).__name__}.forward must return a value or a tuple of them")
+    outputs = [lift(output)[0] for output in outputs]
+    return Traced(inputs, outputs, trace, tuple if several else operator.itemgetter(0))
+
+
+def call_traced(module: "Module", inputs: Sequence[Any], options: Mapping[str, Any]) -> Any:
+    """Run a `forward` inside a trace. The innermost layer puts its name on an error."""
+    trace = current_trace()
+    assert trace is not None
+    name = trace.layer_names.get(id(module), "")
+    try:
+        result = module.forward(
+            *(lift(x)[0] if isinstance(x, np.ndarray) else x for x in inputs), **options
+        )
+    except (ShapeError, DtypeError) as error:
+        if not hasattr(error, "layer"):
+            vars(error)["layer"] = name
+            label = f"{type(module).__name__}({module.settings()})".removesuffix("()")
+            error.args = (f"{f'layer {name}, ' if name else ''}{label}: {error}",)
+        raise
+    if name and isinstance(result, Value):
+        trace.named[name] = result
+    return result
+
+
+def signature_of(module: "Module", arrays: Sequence[np.ndarray]) -> Signature:
+    """The shapes and types that a module takes some arrays in."""
+    real = module.dtype or REALS[any(a.dtype.kind == "f" and a.itemsize > 4 for a in arrays)]
+    try:
+        return [(array.shape, input_dtype(array, real)) for array in arrays]
+    except DtypeError as error:
+        raise DtypeError(f"{type(module).__name__}: {error}") from None
+
+
+class Plans(PlanCache[Any]):
+    """Plans that were traced from a module, and go when it changes."""
+
+    def __init__(self) -> None:
+        self._epoch: object = None
+        self._revisions: list[object] = []
+        self._containers: list[tuple[Any, list[Any]]] = []
+
+    def keep_current(self, module: "Module") -> None:
+        edited = self._containers and any(_contents(c) != was for c, was in self._containers)
+        if self._epoch is module.epoch and not edited:
+            return
+        epoch, layers = module.epoch, [layer for _, layer in module.named_modules()]
+        revisions = [(id(layer), layer._revision) for layer in layers]
+        if edited or revisions != self._revisions:
+            self.clear()
+        # A plain list of layers can change without anyone being told.
+        self._containers = [
+            (item, _contents(item))
+            for layer in layers
+            for name, item in layer.members()
+            if isinstance(item, list | dict) and name not in ("", "metadata", "_caller")
+        ]
+        self._epoch, self._revisions = epoch, list(revisions)
+
+
+def _contents(container: Any) -> list[int]:
+    return list(map(id, container.values() if isinstance(container, dict) else container))
+
+
+class Inference:
+    def __init__(self, module: "Module", signature: Signature) -> None:
+        self.dtypes = [dtype for _, dtype in signature]
+        # An empty batch takes its output shapes from a batch of one.
+        empty = any(shape[:1] == (0,) for shape, _ in signature)
+        signature = [((1, *s[1:]) if s[:1] == (0,) else s, dtype) for s, dtype in signature]
+        traced = trace_module(module, signature)
+        self.pack = traced.pack
+        self.run: Callable[..., list[np.ndarray]] = (
+            (lambda *_: [np.empty((0, *y.shape[1:]), y.dtype) for y in traced.outputs])
+            if empty
+            else compile_graph(traced.inputs, traced.outputs)
+        )
+
+
+class Training:
+    """A forward and a backward stage, which share a workspace."""
+
+    def __init__(self, module: "Module", signature: Signature) -> None:
+        if any(0 in shape for shape, _ in signature):
+            raise ShapeError(f"{type(module).__name__} cannot train on an empty batch")
+        self.dtypes = [dtype for _, dtype in signature]
+        inputs, outputs, trace, self.pack = trace_module(module, signature, training=True)
+        self.parameters = [parameter for parameter in module.parameters() if parameter.trainable]
+        self.upstream = [Input(y.shape, y.dtype) for y in outputs]
+        self.sources = [x for x in inputs if x.dtype in REALS]
+        totals: dict[Value, Value] = {}
+        with tracing():
+            for y, dy in zip(outputs, self.upstream, strict=True):
+                totals[y] = totals[y] + dy if y in totals else dy
+            results = gradients(totals, [*self.sources, *self.parameters])
+        inputs = [*inputs, trace.seed]
+        stages = Stage(inputs, outputs, trace.updates), Stage([*inputs, *self.upstream], results)
+        self.forward, self.backward = compile_stages(stages, changing=self.parameters)
+
+
+class Recording(NamedTuple):
+    """The last training call."""
+
+    plan: Training
+    inputs: list[np.ndarray]
+    workspace: np.ndarray
+    versions: list[int]
+
+
+class Caller:
+    """A module's plans, and what its last training call left for `backward`."""
+
+    def __init__(self) -> None:
+        self.plans = Plans()
+        self.recording: Recording | None = None
+        self.last_gradients: dict[Parameter, np.ndarray] | None = None
+
+    def plan_for(self, module: "Module", arrays: Sequence[np.ndarray], training: bool) -> Any:
+        self.plans.keep_current(module)
+        key = training, get_num_threads(), *[(array.shape, array.dtype) for array in arrays]
+        return self.plans.get(key) or self.plans.add(
+            key, (Training if training else Inference)(module, signature_of(module, arrays))
+        )
+
+    def call(self, module: "Module", inputs: Sequence[Any], training: bool) -> Any:
+        arrays = list(map(np.asarray, inputs))
+        plan = self.plan_for(module, arrays, training)
+        if not training:
+            return plan.pack(plan.run(*map(as_input, arrays, plan.dtypes)))
+        last, self.recording = self.recording, None
+        forward: Executable = plan.forward
+        fits = last is not None and len(last.workspace) >= forward.workspace_size
+        workspace = last.workspace if last and fits else new_workspace(forward.workspace_size)
+        # Copies, because the caller may reuse its arrays before `backward`.
+        arrays = [np.array(a, t, order="C") for a, t in zip(arrays, plan.dtypes, strict=True)]
+        arrays.append(new_seed())
+        outputs = forward.run_in(workspace, arrays)
+        self.recording = Recording(plan, arrays, workspace, [p.version for p in plan.parameters])
+        return plan.pack(outputs)
+
+    def backward(self, module: "Module", upstream: Sequence[Any], lr: float | None) -> Any:
+        name = type(module).__name__
+        if self.recording is None:
+            raise CycnnError(f"{name}.backward needs a call with training=True before it")
+        plan, inputs, workspace, versions = self.recording
+        if versions != [parameter.version for parameter in plan.parameters]:
+            raise CycnnError(
+                f"{name}'s weights changed after its last call with training=True, "
+                "so backward needs a new one"
+            )
+        if len(upstream) == 1 < len(plan.upstream):
+            upstream = upstream[0]
+        arrays = list(map(np.asarray, upstream))
+        expected, got = ([x.shape for x in items] for items in (plan.upstream, arrays))
+        if got != expected:
+            raise ShapeError(
+                f"{name}.backward expected a gradient of shape {', '.join(map(str, expected))}, "
+                f"got {', '.join(map(str, got))}"
+            )
+        arrays = [as_input(a, dy.dtype) for a, dy in zip(arrays, plan.upstream, strict=True)]
+        results = plan.backward.run_in(workspace, [*inputs, *arrays])
+        dx, dw = results[: len(plan.sources)], results[len(plan.sources) :]
+        self.last_gradients = dict(zip(plan.parameters, dw, strict=True))
+        if lr is not None:
+            for parameter, gradient in self.last_gradients.items():
+                parameter.data = parameter.data - lr * gradient
+        return dx[0] if len(dx) == 1 else tuple(dx) or None
+
+    def gradients(self, module: "Module") -> dict[str, np.ndarray]:
+        if (found := self.last_gradients) is None:
+            raise CycnnError(f"{type(module).__name__} has no gradients until its backward has run")
+        return {name: found[p] for name, p in module.named_parameters() if p in found}

@@ -1,0 +1,5 @@
+"""ONNX, the one model file format."""
+
+from cycnn.onnx.importing import OnnxModel, load
+
+__all__ = ["OnnxModel", "load"]

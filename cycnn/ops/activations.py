@@ -1,0 +1,208 @@
+"""Activation functions. Each is one opcode, so a convolution can apply it to its sums."""
+
+import math
+
+import numpy as np
+
+from cycnn.errors import ShapeError
+from cycnn.graph import Operand, Value
+from cycnn.graph.operator import lift
+from cycnn.ops.arithmetic import (
+    ERF,
+    EXP,
+    IF_POSITIVE,
+    MAXIMUM,
+    MINIMUM,
+    SIMPLIFICATIONS,
+    Pointwise,
+    scalar,
+)
+from cycnn.ops.eager import operator, syntax
+from cycnn.ops.exchange import Writer, imports
+
+
+def _between(x: Value, low: float | None, high: float | None, dy: Value) -> Value:
+    """`dy` where x lies strictly between two numbers, and otherwise zero."""
+    assert low is not None
+    assert high is not None
+    if high < math.inf:
+        dy = IF_POSITIVE(high - x, dy, 0)
+    return IF_POSITIVE(x - low if low else x, dy, 0) if low > -math.inf else dy
+
+
+def _write_clamp(writer: Writer, x: Value, low: Value, high: Value) -> str:
+    if (scalar(low), scalar(high)) == (0, math.inf):
+        return writer.node("Relu", x)
+    return writer.node("Clip", x, low, high)
+
+
+def _write_leaky(writer: Writer, x: Value, slope: Value) -> str:
+    if scalar(slope) is None:
+        return writer.node("PRelu", x, slope)
+    return writer.node("LeakyRelu", x, alpha=scalar(slope))
+
+
+def _write_gelu(writer: Writer, x: Value) -> str:
+    _, half, one, scale = lift(x, 0.5, 1, math.sqrt(0.5))
+    error = writer.node("Erf", writer.node("Mul", x, scale))
+    return writer.node("Mul", writer.node("Mul", x, half), writer.node("Add", error, one))
+
+
+def _leaky_derivative(dy: Value, y: Value, x: Value, slope: Value) -> list[Value]:
+    sign = y if (scalar(slope) or 0) > 0 else x
+    return [IF_POSITIVE(sign, dy, dy * slope), IF_POSITIVE(x, 0, dy * x)]
+
+
+def _silu_derivative(dy: Value, y: Value, x: Value) -> list[Value]:
+    gate = SIGMOID(x)
+    return [dy * gate * (x * (1 - gate) + 1)]
+
+
+def _gelu_derivative(dy: Value, y: Value, x: Value) -> list[Value]:
+    density = EXP(x * x * -0.5) * (1 / math.sqrt(2 * math.pi))
+    return [dy * (ERF(x * math.sqrt(0.5)) * 0.5 + 0.5 + x * density)]
+
+
+# Where the output is enough for the derivative, the input need not be kept, or even stored.
+CLAMP = Pointwise(
+    "CLAMP", lambda dy, y, x, low, high: [_between(y, scalar(low), scalar(high), dy)], _write_clamp
+)
+LEAKY_RELU = Pointwise("LEAKY_RELU", _leaky_derivative, _write_leaky)
+SIGMOID = Pointwise("SIGMOID", lambda dy, y, x: [dy * y * (1 - y)], "Sigmoid")
+TANH = Pointwise("TANH", lambda dy, y, x: [dy * (1 - y * y)], "Tanh")
+SILU = Pointwise(
+    "SILU", _silu_derivative, lambda writer, x: writer.node("Mul", x, writer.node("Sigmoid", x))
+)
+GELU = Pointwise("GELU", _gelu_derivative, _write_gelu)
+HARD_SIGMOID = Pointwise(
+    "HARD_SIGMOID",
+    lambda dy, y, x, slope, offset: [_between(y, 0, 1, dy * slope)],
+    lambda writer, x, a, b: writer.node("HardSigmoid", x, alpha=scalar(a), beta=scalar(b)),
+)
+HARD_SWISH = Pointwise(
+    "HARD_SWISH",
+    lambda dy, y, x: [IF_POSITIVE(x + 3, IF_POSITIVE(3 - x, dy * (x * (1 / 3) + 0.5), dy), 0)],
+    "HardSwish",
+)
+
+
+def _gated_by_itself(a: Value, b: Value) -> Value | None:
+    """Exporters spell SiLU and hard swish as products."""
+    for x, gate in ((a, b), (b, a)):
+        if gate.op == SIGMOID and gate.inputs[0] is x:
+            return SILU(x)
+        if gate.op == HARD_SIGMOID and gate.inputs[0] is x:
+            slope, offset = map(scalar, gate.inputs[1:])
+            if math.isclose(slope or 0, 1 / 6, rel_tol=1e-6) and offset == 0.5:
+                return HARD_SWISH(x)
+    return None
+
+
+SIMPLIFICATIONS.setdefault("MULTIPLY", []).append(_gated_by_itself)
+
+
+@operator
+def clip(x: Operand, low: "Operand | None" = None, high: "Operand | None" = None) -> Value:
+    """Limit to a range. NaN stays NaN."""
+    x, low, high = lift(x, -math.inf if low is None else low, math.inf if high is None else high)
+    if scalar(low) is None or scalar(high) is None:
+        return MINIMUM(MAXIMUM(x, low), high)
+    return CLAMP(x, scalar(low) or 0, scalar(high) or 0)
+
+
+@imports("Relu")
+@operator
+def relu(x: Value) -> Value:
+    """``max(x, 0)``. NaN stays NaN."""
+    return CLAMP(x, 0, math.inf)
+
+
+@operator
+def relu6(x: Value) -> Value:
+    """``min(max(x, 0), 6)``."""
+    return CLAMP(x, 0, 6)
+
+
+@operator
+def leaky_relu(x: Value, negative_slope: float = 0.01) -> Value:
+    """``x`` where it is positive, and otherwise ``negative_slope * x``."""
+    return LEAKY_RELU(x, negative_slope)
+
+
+@operator
+def prelu(x: Value, weight: Value) -> Value:
+    """Leaky ReLU with one learnt slope, or one for each channel."""
+    if weight.size != 1 and weight.shape != x.shape[1:2]:
+        raise ShapeError(f"expected {weight.size} channels, got shape {x.shape}")
+    return LEAKY_RELU(x, weight.reshape(weight.size, *[1] * (x.ndim - 2)))
+
+
+@imports("Sigmoid")
+@operator
+def sigmoid(x: Value) -> Value:
+    """``1 / (1 + exp(-x))``."""
+    return SIGMOID(x)
+
+
+@imports("Tanh")
+@syntax
+@operator
+def tanh(x: Value) -> Value:
+    """The hyperbolic tangent."""
+    return TANH(x)
+
+
+@operator
+def silu(x: Value) -> Value:
+    """``x * sigmoid(x)``."""
+    return SILU(x)
+
+
+@operator
+def gelu(x: Value, approximate: str = "none") -> Value:
+    """``x`` times the normal distribution function, or its "tanh" approximation."""
+    if approximate == "tanh":
+        return x * SIGMOID(x * (x * x * 0.044715 + 1) * math.sqrt(8 / math.pi))
+    if approximate != "none":
+        raise ValueError(f'approximate must be "none" or "tanh", not {approximate!r}')
+    return GELU(x)
+
+
+@operator
+def hardsigmoid(x: Value) -> Value:
+    """``relu6(x + 3) / 6``."""
+    return HARD_SIGMOID(x, 1 / 6, 0.5)
+
+
+@imports("HardSwish")
+@operator
+def hardswish(x: Value) -> Value:
+    """``x * hardsigmoid(x)``."""
+    return HARD_SWISH(x)
+
+
+@imports("Clip")
+def _clip(
+    x: Value,
+    low: Value | None = None,
+    high: Value | None = None,
+    *,
+    min: float = -np.inf,
+    max: float = np.inf,
+) -> Value:
+    return clip(x, min if low is None else low, max if high is None else high)
+
+
+@imports("LeakyRelu")
+def _leaky_relu(x: Value, *, alpha: float = 0.01) -> Value:
+    return LEAKY_RELU(x, alpha)
+
+
+@imports("PRelu")
+def _prelu(x: Value, slope: Value) -> Value:
+    return LEAKY_RELU(x, slope)
+
+
+@imports("HardSigmoid")
+def _hard_sigmoid(x: Value, *, alpha: float = 0.2, beta: float = 0.5) -> Value:
+    return HARD_SIGMOID(x, alpha, beta)

@@ -1,0 +1,45 @@
+"""Changing the element type."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from cycnn.graph import Op, Operand, Value, constant
+from cycnn.graph.operator import lift
+from cycnn.ops.eager import operator
+from cycnn.ops.exchange import Writer
+from cycnn.plan import Builder, View
+
+
+@dataclass(frozen=True)
+class Cast(Op):
+    to: np.dtype
+    native = False
+
+    def dtype(self, *inputs: Value) -> np.dtype:
+        return self.to
+
+    def gradient(self, node: Value, dy: Value) -> list[Value]:
+        return [cast(dy, node.inputs[0].dtype)]
+
+    def lower(self, node: Value, builder: Builder) -> View:
+        (x,) = node.inputs
+        order = builder.read(x).order
+        source, out = builder.read(x, order, True), builder.allocate(node, order, True)
+        if x.dtype == np.uint8 and self.to == builder.real:
+            flat = (view.transpose(order).as_shape(x.size) for view in (source, out))
+            builder.step("Widen", *flat, builder.tasks(x.size / 8, x.size))
+        else:
+            builder.step(np.copyto, out, source, "unsafe")
+        return out
+
+    def to_onnx(self, node: Value, writer: Writer) -> str:
+        return writer.node("CastLike", *node.inputs, constant(0, self.to))
+
+
+@operator
+def cast(x: Operand, dtype: DTypeLike) -> Value:
+    """Convert to another element type, such as 8-bit pixels to float32."""
+    (x,) = lift(x)
+    return x if x.dtype == dtype else Cast(np.dtype(dtype))(x)

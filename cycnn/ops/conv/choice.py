@@ -1,0 +1,129 @@
+"""Choosing an algorithm and its blocks, by estimates in cycles of a core with two FMA pipes."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import NamedTuple
+
+import numpy as np
+
+from cycnn import kernels
+from cycnn.graph import Value
+from cycnn.ops.window import Window
+from cycnn.plan import Builder
+from cycnn.plan.blocks import Block, ceil_div, count_blocks, cut
+
+#: The output tiles that Winograd's algorithm is built for, by the filter's side.
+TILES = {3: (2, 4, 6), 5: (2, 4)}
+MEMORY_BYTES_A_CYCLE = 8
+
+
+class Problem(NamedTuple):
+    """A convolution's sizes. The height and width are the output's."""
+
+    window: Window
+    groups: int
+    inputs: int
+    outputs: int
+    count: int
+    height: int
+    width: int
+    dtype: np.dtype
+
+    @staticmethod
+    def of(x: Value, window: Window, groups: int, outputs: int) -> "Problem":
+        size = window.positions(x.shape[2:])
+        return Problem(window, groups, x.shape[1], outputs, x.shape[0], *size, x.dtype)
+
+    @property
+    def depthwise(self) -> bool:
+        return 1 < self.groups == self.inputs == self.outputs
+
+    @property
+    def depth(self) -> int:
+        return self.inputs // self.groups * math.prod(self.window.kernel)
+
+    def vectors(self, channels: int) -> int:
+        return ceil_div(channels, kernels.build_for(self.dtype).lanes)
+
+    def tiles(self, side: int) -> Block:
+        return self.count, ceil_div(self.height, side), ceil_div(self.width, side)
+
+
+def direct_cycles(problem: Problem) -> float:
+    groups = 1 if problem.depthwise else problem.groups
+    vectors = groups * problem.vectors(problem.outputs // groups)
+    per_product = 0.6 if vectors == groups or problem.depthwise else 0.52  # narrow tiles load more
+    return math.prod(problem.tiles(1)) * vectors * (problem.depth * per_product + 3)
+
+
+def winograd_cycles(problem: Problem, tile: int) -> float:
+    points = (tile + problem.window.kernel[0] - 1) ** 2
+    inputs, outputs = problem.vectors(problem.inputs), problem.vectors(problem.outputs)
+    products = outputs * (problem.inputs * (0.6 if outputs == 1 else 0.54) + 2)
+    transforms = (inputs + outputs) * (2.5 + points / 36)
+    return math.prod(problem.tiles(tile)) * points * (products + transforms)
+
+
+def winograd_tile(problem: Problem, transforms_weights: bool, gradient: bool = False) -> int:
+    """The side of the cheapest Winograd tile, or 0 if the direct algorithm is cheaper."""
+    side = problem.window.kernel[0]
+    if problem.groups > 1 or problem.window[:3] != ((side, side), (1, 1), (1, 1)):
+        return 0
+    tiles = TILES.get(side, ())
+    if (forced := _forced.get()) is not None:
+        return forced if forced in tiles else 0
+
+    def cycles(tile: int) -> float:
+        points = (tile + side - 1) ** 2 if tile else side**2
+        vectors = points * problem.inputs * problem.vectors(problem.outputs)
+        memory = points * problem.inputs * problem.outputs * problem.dtype.itemsize
+        memory /= MEMORY_BYTES_A_CYCLE * (8 if memory < 2**18 else 1)  # small weights stay cached
+        if not tile:
+            return direct_cycles(problem) + memory
+        preparation = 1000 + memory + vectors * side**2 * 0.6 if transforms_weights else 0
+        return winograd_cycles(problem, tile) + memory * (2 if gradient else 1) + preparation
+
+    return min((0, *tiles), key=cycles)
+
+
+_forced: ContextVar[int | None] = ContextVar("forced", default=None)
+
+
+@contextmanager
+def forced_tile(tile: int) -> Iterator[None]:
+    """For tests and tuning: plans made meanwhile use this tile where it applies, or with 0 none."""
+    token = _forced.set(tile)
+    try:
+        yield
+    finally:
+        _forced.reset(token)
+
+
+def share_out(
+    builder: Builder,
+    shape: Block,
+    size: int,
+    min_rows: int,
+    panels: int,
+    cycles: float,
+    heavy: bool,
+) -> tuple[Block, int]:
+    """Blocks of about `size` positions, and the number of shares of the panels.
+
+    If the threads need more tasks than that, what is split is the `heavy` weights, or else the
+    pictures, so that each thread reads only its part of the larger.
+    """
+    positions = math.prod(shape)
+    tasks = builder.tasks(cycles, positions * panels)
+    if not heavy or panels < builder.threads:
+        size = min(size, max(ceil_div(positions, tasks), min(size, 8)))
+    block = cut(shape, size, min_rows)
+    return block, min(panels, ceil_div(tasks, count_blocks(shape, block)))
+
+
+def chunk_count(blocks: int, weights: int, cycles: float) -> int:
+    """Into how many partial sums a weight gradient is cut. Threads must have no say in it."""
+    worthwhile = int(cycles // max(weights * 4, 20_000))
+    return 2 ** int(math.log2(max(1, min(blocks, worthwhile, 16))))

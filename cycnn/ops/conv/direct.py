@@ -1,0 +1,104 @@
+"""Direct convolution, dense or depthwise, and its weight gradient."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from cycnn.graph import Op, Shape, Value
+from cycnn.ops.conv.choice import Problem, chunk_count, direct_cycles, share_out
+from cycnn.ops.conv.sliding import Sliding
+from cycnn.ops.epilogue import Epilogue
+from cycnn.ops.packing import Pack, panel_width
+from cycnn.ops.window import Window
+from cycnn.plan import CHANNELS_LAST, Builder, View
+from cycnn.plan.blocks import Block, ceil_div, count_blocks, cut
+
+
+def _width(problem: Problem) -> int:
+    if problem.depthwise:
+        return panel_width(problem.outputs, problem.dtype, 2)
+    return panel_width(problem.outputs // problem.groups, problem.dtype)
+
+
+def _block_pixels(problem: Problem) -> int:
+    """Enough pixels to repay a pass over the weights, and few enough for their input to be cached."""
+    channels = _width(problem) if problem.depthwise else problem.inputs
+    pixel_bytes = channels * math.prod(problem.window.stride) * problem.dtype.itemsize
+    return max(96, min(512, 24 * 1024 // pixel_bytes))
+
+
+def convolve(
+    problem: Problem, epilogue: Epilogue, x: Value, weights: Value, *extras: Value
+) -> Value:
+    groups = 1 if problem.depthwise else problem.groups
+    by_tap = weights.reshape(groups, -1, *weights.shape[1:]).transpose(0, 3, 4, 2, 1)
+    op = Direct(problem.window, problem.groups, problem.outputs, epilogue=epilogue)
+    return op(x, Pack(_width(problem))(by_tap), *extras)
+
+
+class Direct(Sliding):
+    def lower(self, node: Value, builder: Builder) -> View:
+        x, weights = node.inputs[:2]
+        problem = Problem.of(x, self.window, self.groups, self.outputs)
+        out, arguments = self.operands(node, builder)
+        if self.window == Window((1, 1)) and not self.epilogue.pools:
+            arguments = _as_one_row(arguments)
+        block, splits = share_out(
+            builder,
+            arguments[2].shape[:3],
+            _block_pixels(problem) // (4 if self.epilogue.pools else 1),
+            min(self.window.kernel[0], 2 if self.epilogue.pools else 4),
+            weights.shape[0] * weights.shape[1],
+            direct_cycles(problem),
+            heavy=weights.size > x.size,
+        )
+        kernel = "Depthwise" if problem.depthwise else "Conv"
+        builder.step(kernel, *arguments, self.window[:4], block, splits)
+        return out
+
+
+def _as_one_row(arguments: list[Any]) -> list[Any]:
+    """A 1x1 window cares nothing for rows, and one long row cuts into even blocks."""
+    flat = list(arguments)
+    for index in (0, 2, 4):
+        if (view := arguments[index]) is not None:
+            flat[index] = view.reshape((1, 1, math.prod(view.shape[:3]), view.shape[3]))
+            if flat[index] is None:
+                return arguments
+    return flat
+
+
+def weight_gradient(problem: Problem, x: Value, dy: Value) -> Value:
+    total = DirectGradient(problem)(x, dy).sum(0)
+    return total.reshape(*problem.window.kernel, -1, problem.outputs).transpose(3, 2, 0, 1)
+
+
+@dataclass(frozen=True)
+class DirectGradient(Op):
+    """Partial sums of the weight gradient: [chunk, 1, filter row, column and channel, output]."""
+
+    problem: Problem
+
+    @property
+    def block(self) -> Block:
+        pixels = max(_block_pixels(self.problem), 192)
+        return cut(self.problem.tiles(1), pixels, min(self.problem.window.kernel[0], 4))
+
+    def shape(self, x: Value, dy: Value) -> Shape:
+        p = self.problem
+        blocks = count_blocks(p.tiles(1), self.block)
+        return chunk_count(blocks, p.depth * p.outputs, direct_cycles(p)), 1, p.depth, p.outputs
+
+    def lower(self, node: Value, builder: Builder) -> View:
+        p, width = self.problem, _width(self.problem)
+        x, dy = (builder.read(value).transpose(CHANNELS_LAST) for value in node.inputs)
+        out = builder.allocate(node, (0, 1, 2, 3), dense=True)
+        groups = 1 if p.depthwise else p.groups
+        panels = groups * ceil_div(p.outputs // groups, width)
+        splits = ceil_div(builder.tasks(direct_cycles(p), panels * out.shape[0]), out.shape[0])
+        kernel = "DepthwiseGradient" if p.depthwise else "ConvGradient"
+        builder.step(kernel, x, dy, out, p.groups, width, p.window[:4], self.block, splits)
+        return out
+
+    def multiply_adds(self, node: Value) -> int:
+        return node.inputs[1].size * self.problem.depth

@@ -1,0 +1,46 @@
+"""How operators meet ONNX: a registry of importers, and what exporters write to."""
+
+from collections.abc import Callable
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+
+from cycnn.graph import Shape, Value
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+#: The opset that `Op.to_onnx` writes.
+OPSET = 19
+
+#: The function that replays each ONNX operator. Its signature is the whole specification:
+#:
+#: - positional parameters are the inputs; one annotated `np.ndarray` must be known while tracing;
+#: - keyword-only parameters are the attributes, and any other attribute is refused at load, as is
+#:   a value outside a `Literal` annotation;
+#: - `opset` and `outputs`, if present, receive the file's opset and the node's number of outputs.
+IMPORTERS: dict[str, Callable[..., Any]] = {}
+
+
+def imports(op_type: str) -> Callable[[Function], Function]:
+    def register(function: Function) -> Function:
+        IMPORTERS[op_type] = function
+        return function
+
+    return register
+
+
+class Writer(Protocol):
+    def node(
+        self, op_type: str, *inputs: Value | np.ndarray | str | None, **attributes: Any
+    ) -> str:
+        """Add a node, and return the name of its output. A string names an earlier output."""
+
+    def sizes(self, shape: Shape) -> np.ndarray:
+        """A shape as a tensor, with -1 for the size that follows the batch."""
+
+    def follows_batch(self, size: int) -> bool:
+        """Whether a size depends on that of the batch, which stays open."""
+
+
+def integers(*numbers: int) -> np.ndarray:
+    return np.array(numbers, np.int64)

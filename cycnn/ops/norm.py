@@ -1,0 +1,185 @@
+"""Batch, group, instance and layer normalisation, as pointwise programs with sums at their ends."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+from cycnn.errors import ShapeError
+from cycnn.graph import Op, Operand, Parameter, Shape, Value, current_trace
+from cycnn.graph.operator import lift
+from cycnn.ops.arithmetic import MAXIMUM, SQRT
+from cycnn.ops.conv.forward import check_channels
+from cycnn.ops.eager import operator
+from cycnn.ops.exchange import Writer, imports
+from cycnn.ops.layout import broadcast_shapes, broadcast_to, unbroadcast
+
+
+def moments(x: Value, axes: tuple[int, ...]) -> tuple[Value, Value]:
+    """The mean and the biased variance, in one pass.
+
+    Measuring from the first element keeps a large mean from cancelling the variance away.
+    """
+    origin = x[tuple(slice(1 if axis in axes else None) for axis in range(x.ndim))]
+    offset = x - origin
+    drift = offset.mean(axes, True)
+    return origin + drift, MAXIMUM((offset * offset).mean(axes, True) - drift * drift, 0)
+
+
+def _affine(
+    x: Value, weight: Value, bias: Value, mean: Value, variance: Value, eps: float
+) -> Value:
+    scale = weight / SQRT(variance + eps)
+    return x * scale + (bias - mean * scale)
+
+
+@dataclass(frozen=True)
+class Normalise(Op):
+    """Standardises over some axes, then applies a weight and a bias that broadcast."""
+
+    axes: tuple[int, ...]
+    eps: float
+
+    def shape(self, x: Value, weight: Value, bias: Value) -> Shape:
+        if broadcast_shapes(x.shape, weight.shape, bias.shape) != x.shape:
+            raise ShapeError(f"weights of shape {weight.shape} do not fit an input of {x.shape}")
+        return x.shape
+
+    def expand(self, node: Value) -> Value:
+        x, weight, bias = node.inputs
+        return _affine(x, weight, bias, *moments(x, self.axes), self.eps)
+
+    def gradient(self, node: Value, dy: Value) -> list[Value]:
+        """Two passes over the pictures: one for two sums, and one for dx = a dy + b x + c."""
+        x, weight, bias = node.inputs
+        mean, variance = moments(x, self.axes)
+        spread = SQRT(variance + self.eps)
+        small = broadcast_shapes(mean.shape, weight.shape, bias.shape)
+        plain, tilted = unbroadcast(dy, small), unbroadcast(dy * (x - mean), small) / spread
+        scale, share = weight / spread, -1 / math.prod(x.shape[axis] for axis in self.axes)
+        slope = (scale * tilted).sum(self.axes, True) * share / spread
+        offset = (scale * plain).sum(self.axes, True) * share - slope * mean
+        dx = dy * scale + (x * slope + offset)
+        return [dx, unbroadcast(tilted, weight.shape), unbroadcast(plain, bias.shape)]
+
+    def to_onnx(self, node: Value, writer: Writer) -> str | None:
+        x, weight, bias = node.inputs
+        if self.axes != tuple(range(self.axes[0], x.ndim)):
+            return None
+        one = broadcast_to(lift(x, 1)[1], x.shape[self.axes[0] :])
+        y = writer.node("LayerNormalization", x, one, axis=self.axes[0], epsilon=self.eps)
+        return writer.node("Add", writer.node("Mul", y, weight), bias)
+
+
+@dataclass(frozen=True)
+class BatchNorm(Op):
+    """With stored statistics. A convolution before it absorbs the expansion into its weights."""
+
+    eps: float
+
+    def expand(self, node: Value) -> Value:
+        x, *vectors = node.inputs
+        weight, bias, mean, variance = (_by_channel(vector, x) for vector in vectors)
+        return _affine(x, weight, bias, mean, variance, self.eps)
+
+    def to_onnx(self, node: Value, writer: Writer) -> str:
+        return writer.node("BatchNormalization", *node.inputs, epsilon=self.eps)
+
+
+def _by_channel(vector: Value, x: Value) -> Value:
+    return vector.reshape(-1, *[1] * (x.ndim - 2))
+
+
+def _channel_vectors(x: Value, *vectors: tuple["Operand | None", float]) -> list[Value]:
+    """One number for each channel of `x`, from each vector or else its default."""
+    if x.ndim < 2:
+        raise ShapeError(f"expected shape (batch, channels, ...), got {x.shape}")
+    found = []
+    for given, default in vectors:
+        _, vector = lift(x, default if given is None else given)
+        if given is not None:
+            if vector.ndim != 1:
+                raise ShapeError(f"expected one number for each channel, got shape {vector.shape}")
+            check_channels(x, vector.size)
+        found.append(broadcast_to(vector, x.shape[1:2]))
+    return found
+
+
+@operator
+def batch_norm(
+    x: Value,
+    running_mean: "Operand | None",
+    running_var: "Operand | None",
+    weight: "Operand | None" = None,
+    bias: "Operand | None" = None,
+    training: bool = False,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Value:
+    """Normalise each channel by stored statistics or, in `training` or without any, the batch's.
+
+    In training, statistics that are `Parameter` objects move toward the batch's by `momentum`.
+    """
+    vectors = _channel_vectors(x, (weight, 1), (bias, 0), (running_mean, 0), (running_var, 1))
+    if not training and running_mean is not None:
+        return BatchNorm(float(eps))(x, *vectors)
+    axes, count = (0, *range(2, x.ndim)), x.size // x.shape[1]
+    if count < 2:
+        raise ShapeError(
+            f"batch statistics need more than one value a channel, got shape {x.shape}"
+        )
+    trace = current_trace()
+    if trace and isinstance(running_mean, Parameter) and isinstance(running_var, Parameter):
+        mean, variance = moments(x, axes)
+        for stored, seen in ((running_mean, mean), (running_var, variance * (count / (count - 1)))):
+            old = _by_channel(trace.updates.get(stored, stored), x)
+            trace.updates[stored] = (old + (seen - old) * momentum).reshape(-1)
+    return Normalise(axes, float(eps))(x, *(_by_channel(vector, x) for vector in vectors[:2]))
+
+
+@operator
+def group_norm(
+    x: Value,
+    num_groups: int,
+    weight: "Operand | None" = None,
+    bias: "Operand | None" = None,
+    eps: float = 1e-5,
+) -> Value:
+    """Normalise each group of channels of each sample."""
+    vectors = _channel_vectors(x, (weight, 1), (bias, 0))
+    if num_groups < 1 or x.shape[1] % num_groups:
+        raise ShapeError(f"the channels of shape {x.shape} do not divide into {num_groups} groups")
+    split = (num_groups, x.shape[1] // num_groups)
+    grouped = x.reshape(x.shape[0], *split, *x.shape[2:])
+    op = Normalise(tuple(range(2, grouped.ndim)), float(eps))
+    return op(grouped, *(v.reshape(*split, *[1] * (x.ndim - 2)) for v in vectors)).reshape(x.shape)
+
+
+@operator
+def instance_norm(
+    x: Value, weight: "Operand | None" = None, bias: "Operand | None" = None, eps: float = 1e-5
+) -> Value:
+    """Normalise each channel of each sample."""
+    vectors = _channel_vectors(x, (weight, 1), (bias, 0))
+    if x.ndim < 3:
+        raise ShapeError(
+            f"expected shape (batch, channels, ...) with a spatial axis, got {x.shape}"
+        )
+    return Normalise(tuple(range(2, x.ndim)), float(eps))(x, *(_by_channel(v, x) for v in vectors))
+
+
+@imports("BatchNormalization")
+def _batch_normalization(
+    x: Value,
+    weight: Value,
+    bias: Value,
+    mean: Value,
+    variance: Value,
+    *,
+    epsilon: float = 1e-5,
+    momentum: float = 0.9,
+    spatial: Literal[1] = 1,
+    training_mode: Literal[0] = 0,
+) -> Value:
+    trace = current_trace()
+    learning = bool(trace and trace.training) and isinstance(mean, Parameter) and not mean.frozen
+    return batch_norm(x, mean, variance, weight, bias, learning, 1 - momentum, epsilon)

@@ -1,0 +1,269 @@
+"""Max, average and adaptive pooling."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from cycnn.errors import ShapeError
+from cycnn.graph import Op, Shape, Value
+from cycnn.ops.arithmetic import IF_POSITIVE, SIMPLIFICATIONS, scalar
+from cycnn.ops.eager import operator
+from cycnn.ops.exchange import Writer, imports
+from cycnn.ops.window import (
+    AutoPad,
+    Padding,
+    Pair,
+    Size,
+    Window,
+    as_pictures,
+    onnx_padding,
+    pair,
+    require_rank,
+    spatial_rank,
+    window_for,
+    with_rank,
+)
+from cycnn.plan import CHANNELS_LAST, Builder, View
+from cycnn.plan.blocks import Block, ceil_div, cut
+
+
+@dataclass(frozen=True)
+class Pool(Op):
+    maximum: bool
+    window: Window
+    ceil_mode: bool = False
+    count_padding: bool = False
+
+    @property
+    def halves(self) -> bool:
+        """Whether it is the plain 2x2 pooling that a convolution can do in its registers."""
+        return self.window == Window((2, 2), (2, 2)) and not self.ceil_mode
+
+    def spans(self, size: Shape) -> list[np.ndarray]:
+        """For each axis and window: its first position in the picture, its count and its divisor."""
+        tables = []
+        counts = self.window.positions(size, self.ceil_mode)
+        for n, count, kernel, stride, step, before, after in zip(
+            size, counts, *self.window, strict=True
+        ):
+            starts = np.arange(count) * stride - before
+            skipped = np.maximum(-(starts // step), 0)
+            inside = np.minimum(-((starts - n) // step), kernel) - skipped
+            if inside.min() < 1:
+                raise ShapeError(f"a pooling window lies wholly in the padding of a {size} picture")
+            padded = np.minimum(-((starts - n - after) // step), kernel)
+            columns = starts + skipped * step, inside, padded if self.count_padding else inside
+            tables.append(np.stack(columns, 1).astype(np.intp))
+        return tables
+
+    def shape(self, x: Value) -> Shape:
+        return (*x.shape[:2], *map(len, self.spans(x.shape[2:])))
+
+    def gradient(self, node: Value, dy: Value) -> list[Value]:
+        (x,) = node.inputs
+        return [PoolGradient(self, x.shape)(dy, *([x, node] if self.maximum else []))]
+
+    def lower(self, node: Value, builder: Builder) -> View:
+        x, out = builder.read(node.inputs[0], CHANNELS_LAST), builder.allocate(node, CHANNELS_LAST)
+        builder.step("Pool", *_channels_last(x, out), *self.settings(x.shape, node.shape, builder))
+        return out
+
+    def settings(
+        self, x: Shape, y: Shape, builder: Builder
+    ) -> tuple[bool, list[np.ndarray], Pair, Block]:
+        pixels = y[0] * y[2] * y[3]
+        vectors = x[0] * x[2] * x[3] * ceil_div(x[1], builder.kernels.lanes)
+        block = cut((y[0], y[2], y[3]), ceil_div(pixels, builder.tasks(4 * vectors, pixels)))
+        return self.maximum, self.spans(x[2:]), self.window.dilation, block
+
+    def to_onnx(self, node: Value, writer: Writer) -> str | None:
+        attributes = self.window.onnx_attributes() | {"ceil_mode": int(self.ceil_mode)}
+        if self.maximum:
+            return writer.node("MaxPool", *node.inputs, **attributes)
+        attributes["count_include_pad"] = int(self.count_padding)
+        return writer.node("AveragePool", *node.inputs, **attributes)
+
+
+@dataclass(frozen=True, kw_only=True)
+class AdaptivePool(Pool):
+    """Windows of uneven sizes that divide a picture into a given number of rows and columns."""
+
+    to: Pair
+
+    def spans(self, size: Shape) -> list[np.ndarray]:
+        tables = []
+        for n, count in zip(size, self.to, strict=True):
+            starts, stops = np.arange(count) * n // count, -(-np.arange(1, count + 1) * n // count)
+            tables.append(np.stack([starts, stops - starts, stops - starts], 1).astype(np.intp))
+        return tables
+
+    def to_onnx(self, node: Value, writer: Writer) -> str:
+        # ONNX has no such pooling, but an average is a matrix product along each axis.
+        (x,) = node.inputs
+        down, across = (
+            np.array([(np.arange(n) - first) // count == 0 for first, count, _ in table])
+            / table[:, 2:]
+            for n, table in zip(x.shape[2:], self.spans(x.shape[2:]), strict=True)
+        )
+        narrow = writer.node("MatMul", x, across.T.astype(x.dtype))
+        return writer.node("MatMul", down.astype(x.dtype), narrow)
+
+
+@dataclass(frozen=True)
+class PoolGradient(Op):
+    """Takes the output's gradient and, for a maximum, the input and the output."""
+
+    pool: Pool
+    to: Shape
+
+    def shape(self, *inputs: Value) -> Shape:
+        return self.to
+
+    def lower(self, node: Value, builder: Builder) -> View:
+        dy = builder.read(node.inputs[0], CHANNELS_LAST)
+        x = dx = builder.allocate(node, CHANNELS_LAST, dense=True)
+        y = dy
+        if self.pool.maximum:
+            x = builder.read(node.inputs[1], CHANNELS_LAST, dense=True)
+            y = builder.read(node.inputs[2], CHANNELS_LAST)
+        settings = self.pool.settings(x.shape, y.shape, builder)
+        builder.step("PoolGradient", *_channels_last(x, y, dy, dx), *settings)
+        return dx
+
+
+def _channels_last(*views: View) -> list[View]:
+    return [view.transpose(CHANNELS_LAST) for view in views]
+
+
+def _gate_before_unpooling(test: Value, dx: Value, otherwise: Value) -> Value | None:
+    """Only a window's maximum gets a gradient, so a ReLU under it can gate the pooled one."""
+    if isinstance(dx.op, PoolGradient) and dx.inputs[1:2] == (test,) and scalar(otherwise) == 0:
+        dy, x, y = dx.inputs
+        return dx.op(IF_POSITIVE(y, dy, 0), x, y)
+    return None
+
+
+SIMPLIFICATIONS.setdefault("IF_POSITIVE", []).append(_gate_before_unpooling)
+
+
+def pool(
+    rank: int,
+    maximum: bool,
+    x: Value,
+    kernel_size: Size,
+    stride: Size | None,
+    padding: Padding,
+    dilation: Size,
+    ceil_mode: bool,
+    count_padding: bool,
+) -> Value:
+    require_rank(x, rank)
+    stride = kernel_size if stride is None else stride
+    window = window_for(x.shape[2:], kernel_size, stride, dilation, padding)
+    x = as_pictures(x)
+    ceil_mode = window.positions(x.shape[2:], ceil_mode) != _floor_positions(window, x.shape[2:])
+    if not (maximum or window.padded) and window.kernel == x.shape[2:]:
+        return with_rank(x.mean((2, 3), True), rank)
+    return with_rank(Pool(maximum, window, ceil_mode, count_padding and window.padded)(x), rank)
+
+
+def _floor_positions(window: Window, size: Shape) -> Shape:
+    room = np.add(size, window.before) + window.after - window.span
+    return tuple(room // window.stride + 1)
+
+
+@operator
+def max_pool2d(
+    x: Value,
+    kernel_size: Size,
+    stride: Size | None = None,
+    padding: Padding = 0,
+    dilation: Size = 1,
+    ceil_mode: bool = False,
+) -> Value:
+    """The maximum of each window, or NaN if it holds one. Padding is ignored, not zeros."""
+    return pool(2, True, x, kernel_size, stride, padding, dilation, ceil_mode, False)
+
+
+@operator
+def max_pool1d(
+    x: Value,
+    kernel_size: Size,
+    stride: Size | None = None,
+    padding: Padding = 0,
+    dilation: Size = 1,
+    ceil_mode: bool = False,
+) -> Value:
+    """`max_pool2d` for signals of shape (batch, channels, length)."""
+    return pool(1, True, x, kernel_size, stride, padding, dilation, ceil_mode, False)
+
+
+@operator
+def avg_pool2d(
+    x: Value,
+    kernel_size: Size,
+    stride: Size | None = None,
+    padding: Padding = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+) -> Value:
+    """The mean of each window. What `ceil_mode` adds beyond the padding is never counted."""
+    return pool(2, False, x, kernel_size, stride, padding, 1, ceil_mode, count_include_pad)
+
+
+@operator
+def avg_pool1d(
+    x: Value,
+    kernel_size: Size,
+    stride: Size | None = None,
+    padding: Padding = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+) -> Value:
+    """`avg_pool2d` for signals of shape (batch, channels, length)."""
+    return pool(1, False, x, kernel_size, stride, padding, 1, ceil_mode, count_include_pad)
+
+
+@operator
+def adaptive_avg_pool2d(x: Value, output_size: "int | Sequence[int | None]") -> Value:
+    """Average pooling to a given height and width. None keeps the input's."""
+    require_rank(x, 2)
+    size = x.shape[2:]
+    if isinstance(output_size, Sequence) and len(output_size) == 2:
+        output_size = [n if to is None else to for n, to in zip(size, output_size, strict=True)]
+    to = pair("output_size", output_size)  # type: ignore[arg-type]
+    if size[0] % to[0] == 0 and size[1] % to[1] == 0:
+        return avg_pool2d(x, (size[0] // to[0], size[1] // to[1]))
+    return AdaptivePool(False, Window((1, 1)), to=to)(x)
+
+
+@operator
+def adaptive_avg_pool1d(x: Value, output_size: Size) -> Value:
+    """Average pooling to a given length."""
+    require_rank(x, 1)
+    return with_rank(adaptive_avg_pool2d(as_pictures(x), pair("output_size", output_size, 1)), 1)
+
+
+def _import_pool(op_type: str, maximum: bool) -> None:
+    @imports(op_type)
+    def replay(
+        x: Value,
+        *,
+        kernel_shape: tuple[int, ...],
+        auto_pad: AutoPad = "NOTSET",
+        ceil_mode: int = 0,
+        count_include_pad: int = 0,
+        dilations: Size = 1,
+        pads: Size = 0,
+        storage_order: Literal[0, 1] = 0,
+        strides: Size = 1,
+    ) -> Value:
+        padding = onnx_padding(auto_pad, pads)
+        flags = bool(ceil_mode), bool(count_include_pad)
+        return pool(spatial_rank(x), maximum, x, kernel_shape, strides, padding, dilations, *flags)
+
+
+_import_pool("MaxPool", True)
+_import_pool("AveragePool", False)
