@@ -1,0 +1,138 @@
+"""SGD, Adam and AdamW, with PyTorch's formulas and defaults."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+
+import numpy as np
+
+from cycnn import ops
+from cycnn.graph import Parameter, Value
+
+
+@dataclass
+class Optimizer:
+    """The settings and the state of an update rule.
+
+    Parameters
+    ----------
+    lr : float
+    weight_decay : float
+    max_grad_norm : float, optional
+        Gradients are scaled down so that their joint L2 norm is at most this.
+    """
+
+    lr: float = 1e-3
+    _: KW_ONLY
+    weight_decay: float = 0.0
+    max_grad_norm: float | None = None
+    #: The number of updates made.
+    steps: int = field(default=0, init=False, repr=False)
+    #: Each parameter's running averages.
+    state: dict[Parameter, list[Parameter]] = field(default_factory=dict, init=False, repr=False)
+
+    def structure(self) -> tuple[object, ...]:
+        """The settings that are built into a plan."""
+        return type(self), self.weight_decay, self.max_grad_norm
+
+    def scalars(self) -> list[float]:
+        """The numbers that change from step to step, which a plan takes as an input."""
+        return [self.lr]
+
+    def updates(
+        self, gradients: Mapping[Parameter, Value], squared_norm: Value, scalars: Value
+    ) -> dict[Parameter, Value]:
+        """New values for the parameters and for the state."""
+        numbers = [scalars[index] for index in range(scalars.size)]
+        if self.max_grad_norm is not None:
+            scale = ops.minimum(self.max_grad_norm / (ops.sqrt(squared_norm) + 1e-6), 1)
+            gradients = {parameter: gradient * scale for parameter, gradient in gradients.items()}
+        updates: dict[Parameter, Value] = {}
+        for parameter, gradient in gradients.items():
+            updates |= self.update(parameter, gradient, numbers)
+        return updates
+
+    def update(
+        self, weight: Parameter, gradient: Value, scalars: Sequence[Value]
+    ) -> dict[Parameter, Value]:
+        raise NotImplementedError
+
+    def averages(self, weight: Parameter, count: int) -> list[Parameter]:
+        kept = self.state.setdefault(weight, [])
+        while len(kept) < count:
+            kept.append(Parameter(np.zeros(weight.shape), buffer=True, dtype=weight.dtype))
+        for average in kept:
+            if average.dtype != weight.dtype:
+                average.convert(weight.dtype)
+        return kept[:count]
+
+    def decayed(self, weight: Parameter, gradient: Value) -> Value:
+        return gradient + weight * self.weight_decay if self.weight_decay else gradient
+
+
+@dataclass
+class SGD(Optimizer):
+    """Stochastic gradient descent, with plain or Nesterov momentum."""
+
+    momentum: float = 0.0
+    _: KW_ONLY
+    nesterov: bool = False
+
+    def structure(self) -> tuple[object, ...]:
+        return *super().structure(), self.momentum, self.nesterov
+
+    def update(
+        self, weight: Parameter, gradient: Value, scalars: Sequence[Value]
+    ) -> dict[Parameter, Value]:
+        (lr,), gradient = scalars, self.decayed(weight, gradient)
+        if not self.momentum:
+            return {weight: weight - gradient * lr}
+        (old,) = self.averages(weight, 1)
+        velocity = old * self.momentum + gradient
+        direction = velocity * self.momentum + gradient if self.nesterov else velocity
+        return {old: velocity, weight: weight - direction * lr}
+
+
+@dataclass
+class Adam(Optimizer):
+    """Adam. Weight decay is added to the gradient."""
+
+    betas: tuple[float, float] = (0.9, 0.999)
+    eps: float = 1e-8
+
+    def structure(self) -> tuple[object, ...]:
+        return *super().structure(), *self.betas, self.eps
+
+    def scalars(self) -> list[float]:
+        # Both bias corrections move into the step size and epsilon, to leave one division.
+        step, (first, second) = self.steps + 1, self.betas
+        root = math.sqrt(1 - second**step)
+        size = -self.lr * root / (1 - first**step)
+        return [size, self.eps * root, 1 - self.lr * self.weight_decay]
+
+    def update(
+        self, weight: Parameter, gradient: Value, scalars: Sequence[Value]
+    ) -> dict[Parameter, Value]:
+        return self.step_from(weight, weight, self.decayed(weight, gradient), scalars)
+
+    def step_from(
+        self, start: Value, weight: Parameter, gradient: Value, scalars: Sequence[Value]
+    ) -> dict[Parameter, Value]:
+        (size, eps, _), (first, second) = scalars, self.betas
+        old_mean, old_square = self.averages(weight, 2)
+        mean = old_mean * first + gradient * (1 - first)
+        square = old_square * second + gradient * gradient * (1 - second)
+        moved = mean / (ops.sqrt(square) + eps) * size + start
+        return {old_mean: mean, old_square: square, weight: moved}
+
+
+@dataclass
+class AdamW(Adam):
+    """Adam whose weight decay shrinks the weights directly."""
+
+    weight_decay: float = field(default=0.01, kw_only=True)
+
+    def update(
+        self, weight: Parameter, gradient: Value, scalars: Sequence[Value]
+    ) -> dict[Parameter, Value]:
+        return self.step_from(weight * scalars[2], weight, gradient, scalars)
