@@ -25,13 +25,13 @@ Pictures: TypeAlias = FilePath | Pixels | Iterable[FilePath | Pixels]
 Outcome: TypeAlias = Prediction | PictureError
 _Item: TypeAlias = str | Pixels | PictureError
 
-_BATCH_BYTES = 400_000  # of 8-bit pictures: shares the cost of a call, and stays in cache
-_LARGEST_BATCH = 8
 _CHUNK_SECONDS = 0.1  # after this a worker hands back the rest of its chunk
 
 
 class Classifier:
     """Pictures in, labels out.
+
+    A picture's probabilities do not depend on the other pictures or on the number of threads.
 
     Parameters
     ----------
@@ -63,8 +63,6 @@ class Classifier:
         self.recipe = self._network.recipe
 
         shape = self._network.picture_shape
-        fitting = min(max(_BATCH_BYTES // math.prod(shape), 1), _LARGEST_BATCH)
-        self._batch_shape = (1 << fitting.bit_length() - 1, *shape)  # 2^n divides a chunk
         _, classes = cast("tuple[int, int]", self._network.output_shape((1, *shape), np.uint8))
 
         if isinstance(labels, str | os.PathLike):
@@ -84,11 +82,11 @@ class Classifier:
         labels: Sequence[str] | FilePath | None = None,
         preprocess: Recipe | str | None = None,
     ) -> Self:
-        """Make a classifier from a model file.
+        """Make a classifier from a model file, or a model on the Hugging Face hub.
 
         Parameters
         ----------
-        source : "face" or the path of an ONNX file
+        source : "face", the path of an ONNX file, or a name such as "timm/resnet18.a1_in1k"
         labels, preprocess
             As for `Classifier`.
         """
@@ -140,29 +138,20 @@ class Classifier:
         """Yield what `stream` yields, in the lists in which it becomes ready."""
         return map_chunks(self._classify, _items(pictures))
 
+    def model_input(self, pixels: Pixels) -> np.ndarray:
+        """The batch of one that `model` is given for an RGB uint8 picture."""
+        return self._network.normalise(self.recipe.fit(pixels)[None])
+
     def _classify(self, items: list[_Item]) -> list[Outcome]:
         deadline = monotonic() + _CHUNK_SECONDS
-        batch = np.empty(self._batch_shape, np.uint8)
-        waiting: list[int] = []  # the item that each filled row of the batch holds
-        outcomes: dict[int, Outcome] = {}
-        for index, item in enumerate(items):
-            prepared = self._prepare(item)
-            if isinstance(prepared, PictureError):
-                outcomes[index] = prepared
-            else:
-                batch[len(waiting)] = prepared
-                waiting.append(index)
-            if len(waiting) == len(batch):
-                answers = self._run(batch, [items[at] for at in waiting])
-                outcomes.update(zip(waiting, answers, strict=True))
-                waiting.clear()
+        outcomes = []
+        for item in items:
+            outcomes.append(self._outcome(item))
             if monotonic() > deadline:
                 break
-        for row, at in enumerate(waiting):  # singly, as every batch size costs a plan
-            (outcomes[at],) = self._run(batch[row : row + 1], [items[at]])
-        return [outcomes[at] for at in range(len(outcomes))]
+        return outcomes
 
-    def _prepare(self, item: _Item) -> Pixels | PictureError:
+    def _outcome(self, item: _Item) -> Outcome:
         if isinstance(item, PictureError):
             return item
         try:
@@ -170,21 +159,16 @@ class Classifier:
         except PictureError as error:
             return PictureError(*error.args)  # without the traceback, which holds the file's bytes
         try:
-            return self.recipe.fit(pixels)
+            pixels = self.recipe.fit(pixels)
         except PictureError as error:
             return _failure(item, str(error))
-
-    def _run(self, batch: Pixels, items: list[_Item]) -> list[Outcome]:
-        scores = self._network(batch)
-        outcomes: list[Outcome] = []
-        for item, row, best in zip(items, scores, scores.argmax(axis=1).tolist(), strict=True):
-            file, probability = item if isinstance(item, str) else None, row.item(best)
-            outcomes.append(
-                Prediction(file, self.labels[best], probability, row, self.labels)
-                if math.isfinite(probability)
-                else _failure(item, "the model's output is not a number")
-            )
-        return outcomes
+        # Alone, because the batch size chooses the algorithms, and so the last digits.
+        scores = self._network(pixels[None])[0]
+        best = scores.argmax()
+        if not math.isfinite(probability := scores.item(best)):
+            return _failure(item, "the model's output is not a number")
+        file = item if isinstance(item, str) else None
+        return Prediction(file, self.labels[best], probability, scores, self.labels)
 
 
 def _failure(item: _Item, cause: str) -> PictureError:

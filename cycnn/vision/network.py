@@ -36,15 +36,23 @@ class PictureNetwork(nn.Module):
         self.recipe = replace(recipe, size=(height, width), grey=grey)
         self.picture_shape = (height, width, 1 if grey else 3)
 
-    def forward(self, x: Any) -> Any:
+    def normalise(self, x: Any) -> Any:
+        """The model's input for a batch of 8-bit pictures."""
         mean, std = np.array(self.recipe.mean), np.array(self.recipe.std)
         x = ops.cast(x, np.float32) * (1 / (255 * std)).astype(np.float32)
         if mean.any():
             x = x + (-mean / std).astype(np.float32)
-        y = self.model(x if self.channels_last else x.transpose(0, 3, 1, 2))
+        return x if self.channels_last else x.transpose(0, 3, 1, 2)
+
+    def scores(self, x: Any) -> Any:
+        """The model's own output for a batch of 8-bit pictures."""
+        y = self.model(self.normalise(x))
         if isinstance(y, tuple):
             raise ModelError(f"a classifier has one output, but this model has {len(y)}")
-        return ops.probabilities(y)
+        return y
+
+    def forward(self, x: Any) -> Any:
+        return ops.probabilities(self.scores(x))
 
 
 def _input_layout(model: nn.Module) -> tuple[bool, tuple[int | None, ...]]:

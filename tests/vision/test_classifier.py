@@ -1,9 +1,11 @@
 import csv
+from functools import partial
 
 import numpy as np
 import pytest
 from PIL import Image
 
+import cycnn
 from cycnn import nn
 from cycnn.errors import DtypeError, ModelError, PictureError, ShapeError
 from cycnn.vision import Classifier, Recipe, classifier, write_metadata
@@ -54,6 +56,18 @@ def test_a_stream_keeps_order_past_failures(colours, rng, monkeypatch, tmp_path,
             np.testing.assert_allclose(outcome.probabilities, softmax(shade / 255), atol=1e-5)
         else:
             assert f"/{i}.jpg: No such file" in str(outcome)
+
+
+def test_results_ignore_neighbours_threads_and_timing(rng, monkeypatch, request):
+    convolutions = nn.Conv2d(3, 64, 3), nn.Conv2d(64, 128, 3), nn.Conv2d(128, 128, 3)
+    model = Classifier(nn.Sequential(*convolutions, channel_means()), preprocess=Recipe((10, 10)))
+    pictures = rng.integers(0, 256, (70, 10, 10, 3), np.uint8)
+    alone = [model.predict(picture)[0].probabilities for picture in pictures]
+    request.addfinalizer(partial(cycnn.set_num_threads, cycnn.get_num_threads()))
+    for threads, seconds in [(1, 60), (3, 60), (3, 0)]:
+        cycnn.set_num_threads(threads)
+        monkeypatch.setattr(classifier, "_CHUNK_SECONDS", seconds)
+        np.testing.assert_array_equal([p.probabilities for p in model.predict(pictures)], alone)
 
 
 def test_every_kind_of_input(colours, tmp_path):
