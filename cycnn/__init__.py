@@ -9,7 +9,7 @@ from cycnn.kernels.threads import get_num_threads, set_num_threads
 from cycnn.nn.random import manual_seed
 
 if TYPE_CHECKING:
-    from cycnn.onnx import load
+    from cycnn.onnx import load, save
     from cycnn.training import Trainer
     from cycnn.vision import Classifier
 
@@ -23,12 +23,13 @@ __all__ = [
     "nn",
     "ops",
     "optim",
+    "save",
     "set_num_threads",
     "show_config",
 ]
 
 # These bring other libraries with them, so they load on first use.
-_HOMES = {"Classifier": "vision", "Trainer": "training", "load": "onnx"}
+_HOMES = {"Classifier": "vision", "Trainer": "training", "load": "onnx", "save": "onnx"}
 
 
 def __getattr__(name: str) -> Any:

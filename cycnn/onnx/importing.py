@@ -22,6 +22,9 @@ class OnnxModel(Module):
 
     def __init__(self, document: Document) -> None:
         super().__init__()
+        constants = [node for node in document.nodes if node.op_type == "Constant"]
+        fixed = {node.outputs[0]: node.attributes["value"] for node in constants}
+        document = replace(document, nodes=[n for n in document.nodes if n.op_type != "Constant"])
         _check_supported(document)
         arrays = {
             name: array.astype(np.float32) if array.dtype == np.float16 else array
@@ -35,12 +38,17 @@ class OnnxModel(Module):
             for name, array in list(arrays.items())
             if array.dtype.kind == "f" and array.ndim and name not in settings
         }
-        self._document = replace(document, initializers=arrays)
+        self._document = replace(document, initializers=arrays | fixed)
         self.metadata = {k: v for k, v in document.metadata.items() if k != FORMAT_KEY}
         self.input_shapes = tuple(_open_shape(port) for port in document.inputs)
 
     def members(self) -> Iterator[tuple[str, Any]]:
         return iter(self._weights.items())
+
+    def document(self) -> Document:
+        """The file's graph, with the present weights."""
+        weights = {name: weight.data for name, weight in self._weights.items()}
+        return replace(self._document, initializers=self._document.initializers | weights)
 
     def forward(self, *inputs: Value) -> Any:
         document = self._document

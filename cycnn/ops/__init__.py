@@ -1,5 +1,6 @@
 """Operators. On arrays they run at once; inside a module's ``forward`` they build its graph."""
 
+from cycnn.ops import norm_imports  # noqa: F401 (it registers importers)
 from cycnn.ops.activations import (
     clip,
     gelu,

@@ -35,8 +35,8 @@ class Writer(Protocol):
     ) -> str:
         """Add a node, and return the name of its output. A string names an earlier output."""
 
-    def sizes(self, shape: Shape) -> np.ndarray:
-        """A shape as a tensor, with -1 for the size that follows the batch."""
+    def sizes(self, shape: Shape, inferred: bool = False) -> np.ndarray | str:
+        """A shape as a tensor that follows the batch. If `inferred`, one size may be -1."""
 
     def follows_batch(self, size: int) -> bool:
         """Whether a size depends on that of the batch, which stays open."""

@@ -50,7 +50,7 @@ class Reshape(Rearrangement):
         (x,) = node.inputs
         if node.ndim == 2 and x.shape[:1] == self.to[:1]:
             return writer.node("Flatten", x)
-        return writer.node("Reshape", x, writer.sizes(self.to))
+        return writer.node("Reshape", x, writer.sizes(self.to, inferred=True))
 
 
 @syntax
