@@ -28,6 +28,7 @@ from cycnn.nn.functional import (
 )
 from cycnn.nn.module import Module
 from cycnn.nn.norm import BatchNorm1d, BatchNorm2d, GroupNorm, InstanceNorm2d
+from cycnn.nn.upsample import Upsample
 
 __all__ = [
     "GELU",
@@ -64,4 +65,5 @@ __all__ = [
     "Sigmoid",
     "Softmax",
     "Tanh",
+    "Upsample",
 ]

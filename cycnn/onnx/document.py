@@ -9,22 +9,6 @@ FORMAT_KEY = "cycnn.format"
 FORMAT_VERSION = 1
 MAX_BYTES = 2**31 - 1  # protobuf's own limit on a message
 MAX_NODES = 100_000
-
-#: The element types that NumPy shares with ONNX, by their ONNX numbers.
-ELEMENT_TYPES: dict[int, np.dtype] = {
-    1: np.dtype(np.float32),
-    2: np.dtype(np.uint8),
-    3: np.dtype(np.int8),
-    4: np.dtype(np.uint16),
-    5: np.dtype(np.int16),
-    6: np.dtype(np.int32),
-    7: np.dtype(np.int64),
-    9: np.dtype(np.bool_),
-    10: np.dtype(np.float16),
-    11: np.dtype(np.float64),
-    12: np.dtype(np.uint32),
-    13: np.dtype(np.uint64),
-}
 BFLOAT16 = 16  # NumPy lacks it, so it is read as float32
 
 

@@ -66,7 +66,9 @@ def _document(model: Module, input_shape: Any) -> Document:
     if all((port.shape or ())[:1] == (1,) for port in document.inputs):
         # Tracing opens the batch. Where it cannot, the file stays as it came.
         with suppress(ModelError, ShapeError):
-            return traced([shape[1:] for shape in model.input_shapes])
+            opened = traced([shape[1:] for shape in model.input_shapes])
+            if all(map(_same_rank, opened.outputs, document.outputs)):
+                return opened
     return document
 
 
@@ -74,9 +76,15 @@ def _batched(input_shape: Any) -> list[tuple[int | str, ...]]:
     several = np.iterable(input_shape) and len(input_shape) and all(map(np.iterable, input_shape))
     shapes = input_shape if several else [input_shape]
     for shape in shapes:
-        if not np.iterable(shape) or not all(isinstance(n, int | np.integer) and n > 0 for n in shape):
+        if not np.iterable(shape) or not all(
+            isinstance(n, int | np.integer) and n > 0 for n in shape
+        ):
             raise ShapeError(
                 "input_shape must give an input's sizes without the batch, "
                 f"such as (3, 128, 128), not {input_shape}"
             )
     return [("batch", *map(int, shape)) for shape in shapes]
+
+
+def _same_rank(a: Port, b: Port) -> bool:
+    return len(a.shape or ()) == len(b.shape or ())

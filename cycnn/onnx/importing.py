@@ -1,98 +1,180 @@
 """An ONNX file as a module, whose `forward` replays the file's nodes."""
 
-from collections.abc import Iterator
+import copy
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from difflib import get_close_matches
 from typing import Any
 
 import numpy as np
 
-from cycnn.errors import ModelError, ShapeError
+from cycnn.errors import CycnnError, DtypeError, ModelError, ShapeError
 from cycnn.files import StrPath
-from cycnn.graph import Constant, Parameter, Value, current_trace
+from cycnn.graph import Constant, Input, Parameter, Value, current_trace
+from cycnn.graph.operator import REALS
 from cycnn.nn import Module
+from cycnn.nn.calling import trace_module
+from cycnn.onnx.batching import Batch
+from cycnn.onnx.checking import check_supported
 from cycnn.onnx.document import FORMAT_KEY, Document, Port
+from cycnn.onnx.editing import pruned, widened, with_constants, without_constants
 from cycnn.onnx.reading import read
-from cycnn.onnx.replay import needs_numbers, replay, unsupported
+from cycnn.onnx.replay import Replayer
+from cycnn.onnx.weights import statistics, weights
+from cycnn.ops.casting import cast
 
-FIRST_OPSET = 7
+#: Sizes to try for open dimensions. Most ways to divide an axis leave nothing over from the last.
+_LIKELY_BATCHES, _LIKELY_SIZE = (1, 840), 384
 
 
 class OnnxModel(Module):
-    """A model from an ONNX file. Its parameters have the names of the file's initializers."""
+    """A model from an ONNX file, as `cycnn.load` makes it. Parameters have the file's names."""
 
     def __init__(self, document: Document) -> None:
         super().__init__()
-        constants = [node for node in document.nodes if node.op_type == "Constant"]
-        fixed = {node.outputs[0]: node.attributes["value"] for node in constants}
-        document = replace(document, nodes=[n for n in document.nodes if n.op_type != "Constant"])
-        _check_supported(document)
-        arrays = {
-            name: array.astype(np.float32) if array.dtype == np.float16 else array
-            for name, array in document.initializers.items()
-        }
-        nodes = document.nodes
-        settings = {x for n in nodes for i, x in enumerate(n.inputs) if needs_numbers(n, i)}
-        statistics = {x for n in nodes if n.op_type == "BatchNormalization" for x in n.inputs[3:]}
-        self._weights = {
-            name: Parameter(arrays.pop(name), name in statistics, array.dtype)
-            for name, array in list(arrays.items())
-            if array.dtype.kind == "f" and array.ndim and name not in settings
-        }
-        self._document = replace(document, initializers=arrays | fixed)
+        declared, document = set(document.initializers), pruned(widened(document))
+        check_supported(document)
+        document = without_constants(document)
+        arrays, buffers = document.initializers, statistics(document)
+        real = REALS[any(port.dtype == np.float64 for port in document.inputs)]
+        names = weights(document, declared)
+        #: The file's type for each weight, which its nodes expect whatever `astype` does.
+        self._stored_types = {name: arrays[name].dtype for name in names}
+        self._weights = {name: Parameter(arrays.pop(name), name in buffers, real) for name in names}
+        self._document = document
         self.metadata = {k: v for k, v in document.metadata.items() if k != FORMAT_KEY}
         self.input_shapes = tuple(_open_shape(port) for port in document.inputs)
+        if all(_is_settled(port) for port in document.inputs):
+            self._probe()
 
     def members(self) -> Iterator[tuple[str, Any]]:
         return iter(self._weights.items())
 
+    def cut(self, name: str | Sequence[str]) -> "OnnxModel":
+        """The model up to a named value, or several. It shares its parameters with this one.
+
+        It keeps the inputs, but not the `metadata`, which describes the whole model's output.
+
+        Examples
+        --------
+        >>> features = cycnn.load("resnet18.onnx").cut("/global_pool/flatten/Flatten_output_0")
+        >>> model = nn.Sequential(features.freeze(), nn.Linear(512, 2))
+        """
+        names = [name] if isinstance(name, str) else list(name)
+        known = [output for node in self._document.nodes for output in node.outputs if output]
+        if not names:
+            raise ModelError("cut needs the name of at least one value")
+        for wanted in names:
+            if wanted not in known:
+                near = ", ".join(map(repr, get_close_matches(wanted, known)))
+                advice = f"; did you mean {near}?" if near else ""
+                raise ModelError(f"the model has no value named {wanted!r}{advice}")
+        outputs = [Port(name, REALS[0], None) for name in names]
+        part = copy.copy(self)
+        part._document = document = pruned(replace(self._document, outputs=outputs))
+        read = {name for node in document.nodes for name in node.inputs}
+        part._weights = {name: weight for name, weight in self._weights.items() if name in read}
+        part.metadata = {}
+        return part
+
     def document(self) -> Document:
         """The file's graph, with the present weights."""
-        weights = {name: weight.data for name, weight in self._weights.items()}
-        return replace(self._document, initializers=self._document.initializers | weights)
+        fixed = self._document.initializers
+        present = {k: w.data.astype(self._stored_types[k]) for k, w in self._weights.items()}
+        outputs = self._document.outputs
+        if any(port.shape is None for port in outputs):  # ONNX wants at least their ranks
+            outputs = [
+                Port(port.name, y.dtype, (None,) * y.ndim)
+                for port, y in zip(outputs, self._probe(), strict=True)
+            ]
+        document = replace(self._document, initializers=fixed | present, outputs=outputs)
+        return with_constants(document, {name for name in fixed if fixed[name].dtype.kind == "f"})
 
     def forward(self, *inputs: Value) -> Any:
-        document = self._document
+        document, trace = self._document, current_trace()
+        assert trace is not None
         if len(inputs) != len(document.inputs):
             names = ", ".join(port.name for port in document.inputs)
             raise ShapeError(f"expected {len(document.inputs)} inputs ({names}), got {len(inputs)}")
+        real = self.dtype or next((x.dtype for x in inputs if x.dtype in REALS), REALS[0])
+        replay = Replayer(document.opset, real)
+        given = {p.name: _checked(p, x, real) for p, x in zip(document.inputs, inputs, strict=True)}
         values: dict[str, Value] = {k: Constant(v) for k, v in document.initializers.items()}
-        values |= self._weights
-        for port, x in zip(document.inputs, inputs, strict=True):
-            _check_input(port, x)
-            values[port.name] = x
-        trace = current_trace()
-        assert trace is not None
+        values |= self._weights | given
+        batch = _batch_for(document.inputs, values, replay)
+        made = {}
         for node in document.nodes:
-            results = replay(node, [values.get(name) for name in node.inputs], document.opset)
-            made = {name: y for name, y in zip(node.outputs, results, strict=False) if name}
-            values |= made
-            trace.named |= made
-        outputs = tuple(values[port.name] for port in document.outputs)
-        return outputs[0] if len(outputs) == 1 else outputs
+            results = (batch or replay)(node, [values.get(name) for name in node.inputs])
+            for name, y in zip(node.outputs, results, strict=False):
+                if name:
+                    values[name] = made[name] = y
+        trace.named |= made
+        outputs = [
+            replay.in_precision(batch.output(p.name, values[p.name]) if batch else values[p.name])
+            for p in document.outputs
+        ]
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    def _probe(self) -> list[Value]:
+        """The outputs for a likely input. A graph that fits none raises the first one's error."""
+        errors = []
+        for batch in _LIKELY_BATCHES:
+            signature = [
+                (_likely_shape(p, batch), self.dtype or p.dtype if p.dtype in REALS else p.dtype)
+                for p in self._document.inputs
+            ]
+            try:
+                return trace_module(self, signature).outputs
+            except CycnnError as error:
+                errors.append(str(error).removeprefix(f"{type(self).__name__}: "))
+        raise ModelError(errors[0])
 
 
-def _check_supported(document: Document) -> None:
-    if document.opset < FIRST_OPSET:
-        raise ModelError(f"opset {document.opset} is too old: cycnn reads {FIRST_OPSET} and later")
-    used = {name for node in document.nodes for name in node.inputs if name}
-    used |= {port.name for port in document.outputs}
-    faults = dict.fromkeys(fault for node in document.nodes for fault in unsupported(node, used))
-    if faults:
-        raise ModelError(f"cycnn does not support {'; '.join(faults)}")
+def _is_settled(port: Port) -> bool:
+    """Whether all sizes but a batch's are stated."""
+    shape = port.shape
+    return shape is not None and all(isinstance(n, int) for n in shape[len(shape) > 1 :])
+
+
+def _likely_shape(port: Port, batch: int) -> tuple[int, ...]:
+    sizes = enumerate(port.shape or ())
+    return tuple(n if isinstance(n, int) else _LIKELY_SIZE if axis else batch for axis, n in sizes)
 
 
 def _open_shape(port: Port) -> tuple[int | None, ...]:
-    shape = port.shape or ()
-    return tuple(n if axis and isinstance(n, int) else None for axis, n in enumerate(shape))
+    sizes = enumerate(port.shape or ())
+    return tuple(n if isinstance(n, int) and (axis, n) != (0, 1) else None for axis, n in sizes)
 
 
-def _check_input(port: Port, x: Value) -> None:
+def _batch_for(ports: Sequence[Port], values: dict[str, Value], replay: Replayer) -> Batch | None:
+    """What replays a file that states a batch of one, if the inputs have another."""
+    firsts = {port.name: port.shape[0] for port in ports if port.shape}
+    batched = {name for name, size in firsts.items() if size == 1 != len(values[name])}
+    if not batched:
+        return None
+    counts = {len(values[name]) for name in batched}
+    if len(counts) > 1 or any(not isinstance(size, int) for size in firsts.values()):
+        shapes = ", ".join(f"{port.name!r} {values[port.name].shape}" for port in ports)
+        raise ShapeError(f"the inputs' first sizes do not fit the file or each other: {shapes}")
+    singles = {name: Input((1, *values[name].shape[1:]), values[name].dtype) for name in batched}
+    return Batch(replay, counts.pop(), values | singles, batched)
+
+
+def _checked(port: Port, x: Value, real: np.dtype) -> Value:
+    """An input in the type that the graph computes with."""
+    if (port.dtype in REALS) != (x.dtype in REALS):
+        advice = ": scale 8-bit pictures first, as in x.astype(np.float32) / 255"
+        raise DtypeError(
+            f"input {port.name!r} expected {port.dtype}, got {x.dtype}"
+            + (advice if x.dtype == np.uint8 else "")
+        )
     expected = _open_shape(port)
     if port.shape is None or _matches(expected, x.shape):
-        return
+        return cast(x, real if port.dtype in REALS else port.dtype)
     advice = ""
-    if x.ndim == 4 and _matches(expected, x.transpose(0, 3, 1, 2).shape):
-        advice = "; for channels-last pictures, pass x.transpose(0, 3, 1, 2)"
+    for layout, axes in (("last", (0, 3, 1, 2)), ("first", (0, 2, 3, 1))):
+        if x.ndim == 4 and _matches(expected, x.transpose(axes).shape):
+            advice = advice or f"; for channels-{layout} pictures, pass x.transpose{axes}"
     sizes = ", ".join("any" if size is None else str(size) for size in expected)
     raise ShapeError(f"input {port.name!r} expected shape ({sizes}), got {x.shape}{advice}")
 
@@ -104,7 +186,7 @@ def _matches(expected: tuple[int | None, ...], shape: tuple[int, ...]) -> bool:
 
 
 def load(path: StrPath) -> OnnxModel:
-    """Read an ONNX file as a module.
+    """Read an ONNX file as a module, which can be called, trained, cut and saved.
 
     Raises
     ------
@@ -114,5 +196,5 @@ def load(path: StrPath) -> OnnxModel:
     document = read(path)
     try:
         return OnnxModel(document)
-    except ModelError as error:
+    except CycnnError as error:
         raise ModelError(f"{path}: {error}") from None

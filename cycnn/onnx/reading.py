@@ -13,7 +13,6 @@ from cycnn.errors import ModelError
 from cycnn.files import StrPath, blaming, checked_size
 from cycnn.onnx.document import (
     BFLOAT16,
-    ELEMENT_TYPES,
     FORMAT_KEY,
     FORMAT_VERSION,
     MAX_BYTES,
@@ -24,6 +23,7 @@ from cycnn.onnx.document import (
     Unsupported,
 )
 from cycnn.onnx.schema import Kind, Model
+from cycnn.ops.exchange import ELEMENT_TYPES
 
 _STANDARD_DOMAINS = ("", "ai.onnx")
 _NOT_ONNX = "it is cut off, or not an ONNX model"

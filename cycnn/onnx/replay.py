@@ -1,18 +1,24 @@
-"""Checking and replaying one ONNX node, by the signature of its importer."""
+"""Replaying one ONNX node, by the signature of its importer."""
 
 import inspect
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Sequence
 from functools import cache
-from typing import Any, Literal, NamedTuple, get_args, get_origin
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from cycnn.errors import CycnnError, ModelError
-from cycnn.graph import Constant, Value
-from cycnn.onnx.document import Node, Unsupported
+import cycnn.ops.importers  # noqa: F401 (it fills the registry)
+from cycnn.errors import CycnnError, ModelError, ShapeError
+from cycnn.graph import Constant, Value, constant
+from cycnn.onnx.document import Node
+from cycnn.ops.casting import cast
+from cycnn.ops.cold import folded
 from cycnn.ops.exchange import IMPORTERS
 
-_SUPPLIED = ("opset", "outputs")
+SUPPLIED = ("opset", "outputs", "real")
+_MAX_RANK = 32
+_MAX_SIZE = 2**56  # so that no count of bytes overflows
 
 
 class Signature(NamedTuple):
@@ -35,58 +41,72 @@ def signature_of(op_type: str) -> Signature:
     )
 
 
-def needs_numbers(node: Node, position: int) -> bool:
-    """Whether an input is a setting, such as a shape, that must be known while tracing."""
-    parameter = signature_of(node.op_type).input_at(position)
+@cache
+def _is_setting(op_type: str, position: int) -> bool:
+    parameter = signature_of(op_type).input_at(position)
     return parameter is not None and parameter.annotation in (np.ndarray, np.ndarray | None)
 
 
-def unsupported(node: Node, used: set[str]) -> Iterator[str]:
-    """Everything about a node that cycnn cannot replay."""
-    if node.op_type not in IMPORTERS:
-        yield f"operator {node.op_type}"
-        return
-    signature = signature_of(node.op_type)
-    for name, value in node.attributes.items():
-        parameter = signature.attributes.get(name)
-        if parameter is None or name in _SUPPLIED or isinstance(value, Unsupported):
-            yield f"attribute {name} of {node.op_type}"
-        elif get_origin(parameter.annotation) is Literal and not any(
-            np.array_equal(value, allowed) for allowed in get_args(parameter.annotation)
-        ):
-            yield f"attribute {name}={value!r} of {node.op_type}"
-    for name, parameter in signature.attributes.items():
-        if parameter.default is parameter.empty and name not in (*node.attributes, *_SUPPLIED):
-            yield f"{node.op_type} without its attribute {name}"
-    for position in range(max(len(node.inputs), len(signature.inputs))):
-        parameter, given = signature.input_at(position), any(node.inputs[position:][:1])
-        if parameter is None and given:
-            yield f"{node.op_type} with {len(node.inputs)} inputs"
-        elif parameter and parameter.default is parameter.empty and not given:
-            yield f"{node.op_type} without its input {parameter.name}"
-    if "outputs" not in signature.attributes and used.intersection(node.outputs[1:]):
-        yield f"the further outputs of {node.op_type}"
+def needs_numbers(node: Node, position: int) -> bool:
+    """Whether an input is a setting, such as a shape, that must be known while tracing."""
+    return _is_setting(node.op_type, position)
 
 
-def replay(node: Node, inputs: Sequence[Value | None], opset: int) -> Sequence[Value]:
-    """Build a node's outputs. An error names the node."""
-    signature = signature_of(node.op_type)
-    supplied = {"opset": opset, "outputs": len(node.outputs)}
-    attributes = node.attributes | {k: v for k, v in supplied.items() if k in signature.attributes}
-    try:
+def describe(node: Node) -> str:
+    return f"node {node.name or node.outputs[0]!r} ({node.op_type})"
+
+
+class Replayer(NamedTuple):
+    """Builds nodes of one opset, in one precision."""
+
+    opset: int
+    real: np.dtype
+
+    def __call__(self, node: Node, inputs: Sequence[Value | None]) -> list[Value]:
+        """A node's outputs, as constants if they follow from constants. An error names the node."""
+        try:
+            with np.errstate(all="ignore"):
+                read = inputs[:1] if node.op_type == "CastLike" else inputs
+                if all(x is None or isinstance(x, Constant) for x in read):
+                    results = list(map(folded, self._build(node, inputs)))
+                    if all(isinstance(y, Constant) for y in results):
+                        return results
+                inputs = [
+                    x if x is None or needs_numbers(node, position) else self.in_precision(x)
+                    for position, x in enumerate(inputs)
+                ]
+                return list(map(self.in_precision, self._build(node, inputs)))
+        except (ValueError, TypeError, LookupError, ArithmeticError, MemoryError) as error:
+            kind = type(error) if isinstance(error, CycnnError) else ModelError
+            raise kind(f"{describe(node)}: {error}") from None
+
+    def in_precision(self, x: Value) -> Value:
+        if x.dtype.kind != "f" or x.dtype == self.real:
+            return x
+        return constant(x.storage, self.real) if isinstance(x, Constant) else cast(x, self.real)
+
+    def _build(self, node: Node, inputs: Sequence[Value | None]) -> list[Value]:
+        signature = signature_of(node.op_type)
+        supplied = {"opset": self.opset, "outputs": len(node.outputs), "real": self.real}
+        attributes = node.attributes | {
+            k: supplied[k] for k in supplied if k in signature.attributes
+        }
         arguments: list[Any] = [
             _numbers(value) if value is not None and needs_numbers(node, position) else value
             for position, value in enumerate(inputs)
             if signature.input_at(position)
         ]
         result = IMPORTERS[node.op_type](*arguments, **attributes)
-    except (CycnnError, ValueError, TypeError, LookupError, ArithmeticError) as error:
-        kind = type(error) if isinstance(error, CycnnError) else ModelError
-        raise kind(f"node {node.name or node.outputs[0]!r} ({node.op_type}): {error}") from None
-    return [result] if isinstance(result, Value) else result
+        results = [result] if isinstance(result, Value) else result[: len(node.outputs)]
+        for y in results:
+            if y.ndim > _MAX_RANK or math.prod(filter(None, y.shape)) > _MAX_SIZE:
+                raise ShapeError(f"its result of shape {y.shape} is too large")
+        return results
 
 
 def _numbers(value: Value) -> np.ndarray:
     if not isinstance(value, Constant):
-        raise ModelError("a shape or another setting depends on the input's numbers")
+        raise ModelError(
+            "a shape or another setting that depends on an input's numbers is unsupported"
+        )
     return value.storage

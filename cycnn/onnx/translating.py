@@ -11,7 +11,8 @@ from cycnn.graph import Parameter, Shape, Stored, Value, constant, topological, 
 from cycnn.nn import Module
 from cycnn.nn.calling import trace_module
 from cycnn.onnx.document import Document, Node, Port
-from cycnn.onnx.editing import pruned
+from cycnn.onnx.editing import pruned, with_constants
+from cycnn.onnx.weights import statistics
 from cycnn.ops.exchange import OPSET, integers
 
 #: A multiple of a large prime must come from the batch. A second trace shows that nothing else did.
@@ -73,16 +74,16 @@ class _Writer:
             name, *reads = (renames.get(name, name) for name in (*node.outputs, *node.inputs))
             nodes.append(replace(node, name=name, inputs=tuple(reads), outputs=(name,)))
         inputs = zip(self.inputs, self.traced.inputs, strict=True)
-        return pruned(
-            Document(
-                OPSET,
-                nodes,
-                {name: weight.data for weight, name in reversed(self.weights.items())},
-                [replace(port, name=self.names[x]) for port, x in inputs],
-                [self._port(name, y) for name, y in zip(finals, outputs, strict=True)],
-                {},
-            )
+        document = Document(
+            OPSET,
+            nodes,
+            {name: weight.data for weight, name in reversed(self.weights.items())},
+            [replace(port, name=self.names[x]) for port, x in inputs],
+            [self._port(name, y) for name, y in zip(finals, outputs, strict=True)],
+            {},
         )
+        buffers = {name for weight, name in self.weights.items() if weight.buffer}
+        return pruned(with_constants(document, buffers - statistics(document)))
 
     def node(
         self, op_type: str, *inputs: Value | np.ndarray | str | None, **attributes: Any

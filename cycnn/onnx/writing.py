@@ -8,7 +8,6 @@ import numpy as np
 from cycnn.errors import ModelError
 from cycnn.files import StrPath, write_atomically
 from cycnn.onnx.document import (
-    ELEMENT_TYPES,
     FORMAT_KEY,
     FORMAT_VERSION,
     MAX_BYTES,
@@ -17,11 +16,11 @@ from cycnn.onnx.document import (
     Port,
 )
 from cycnn.onnx.schema import Kind, Model
+from cycnn.ops.exchange import TYPE_CODES
 
 # The IR version that each opset brought in. Old runtimes refuse a newer one than they know.
 # Version 3 is left out because it wants every initializer listed as an input.
 _IR_VERSIONS = {1: 4, 10: 5, 11: 6, 12: 7, 15: 8, 19: 9, 21: 10, 23: 11, 24: 12, 25: 13, 28: 14}
-_CODES = {dtype.name: code for code, dtype in ELEMENT_TYPES.items()}
 
 
 def write(document: Document, path: StrPath) -> None:
@@ -72,9 +71,9 @@ def _model(document: Document) -> Any:
 
 
 def _code(dtype: np.dtype) -> int:
-    if dtype.name not in _CODES:
+    if dtype.name not in TYPE_CODES:
         raise ModelError(f"the element type {dtype} is unsupported")
-    return _CODES[dtype.name]
+    return TYPE_CODES[dtype.name]
 
 
 def _tensor(array: np.ndarray) -> dict[str, Any]:

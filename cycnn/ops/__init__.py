@@ -1,6 +1,6 @@
 """Operators. On arrays they run at once; inside a module's ``forward`` they build its graph."""
 
-from cycnn.ops import norm_imports  # noqa: F401 (it registers importers)
+from cycnn.ops import spellings  # noqa: F401 (it registers simplifications)
 from cycnn.ops.activations import (
     clip,
     gelu,
@@ -48,6 +48,7 @@ from cycnn.ops.pool import (
 )
 from cycnn.ops.products import gemm, linear, matmul
 from cycnn.ops.reduce import max, mean, sum
+from cycnn.ops.resize import interpolate
 from cycnn.ops.scores import log_softmax, probabilities, softmax
 
 __all__ = [
@@ -78,6 +79,7 @@ __all__ = [
     "hardsigmoid",
     "hardswish",
     "instance_norm",
+    "interpolate",
     "leaky_relu",
     "less",
     "linear",

@@ -1,8 +1,7 @@
 """Activation functions. Each is one opcode, so a convolution can apply it to its sums."""
 
 import math
-
-import numpy as np
+from typing import Literal
 
 from cycnn.errors import ShapeError
 from cycnn.graph import Operand, Value
@@ -11,9 +10,9 @@ from cycnn.ops.arithmetic import (
     ERF,
     EXP,
     IF_POSITIVE,
+    LOG,
     MAXIMUM,
     MINIMUM,
-    SIMPLIFICATIONS,
     Pointwise,
     scalar,
 )
@@ -86,28 +85,14 @@ HARD_SWISH = Pointwise(
 )
 
 
-def _gated_by_itself(a: Value, b: Value) -> Value | None:
-    """Exporters spell SiLU and hard swish as products."""
-    for x, gate in ((a, b), (b, a)):
-        if gate.op == SIGMOID and gate.inputs[0] is x:
-            return SILU(x)
-        if gate.op == HARD_SIGMOID and gate.inputs[0] is x:
-            slope, offset = map(scalar, gate.inputs[1:])
-            if math.isclose(slope or 0, 1 / 6, rel_tol=1e-6) and offset == 0.5:
-                return HARD_SWISH(x)
-    return None
-
-
-SIMPLIFICATIONS.setdefault("MULTIPLY", []).append(_gated_by_itself)
-
-
 @operator
 def clip(x: Operand, low: "Operand | None" = None, high: "Operand | None" = None) -> Value:
     """Limit to a range. NaN stays NaN."""
     x, low, high = lift(x, -math.inf if low is None else low, math.inf if high is None else high)
-    if scalar(low) is None or scalar(high) is None:
+    least, most = scalar(low), scalar(high)
+    if least is None or most is None:
         return MINIMUM(MAXIMUM(x, low), high)
-    return CLAMP(x, scalar(low) or 0, scalar(high) or 0)
+    return CLAMP(x, min(least, most), most)
 
 
 @imports("Relu")
@@ -181,18 +166,6 @@ def hardswish(x: Value) -> Value:
     return HARD_SWISH(x)
 
 
-@imports("Clip")
-def _clip(
-    x: Value,
-    low: Value | None = None,
-    high: Value | None = None,
-    *,
-    min: float = -np.inf,
-    max: float = np.inf,
-) -> Value:
-    return clip(x, min if low is None else low, max if high is None else high)
-
-
 @imports("LeakyRelu")
 def _leaky_relu(x: Value, *, alpha: float = 0.01) -> Value:
     return LEAKY_RELU(x, alpha)
@@ -206,3 +179,51 @@ def _prelu(x: Value, slope: Value) -> Value:
 @imports("HardSigmoid")
 def _hard_sigmoid(x: Value, *, alpha: float = 0.2, beta: float = 0.5) -> Value:
     return HARD_SIGMOID(x, alpha, beta)
+
+
+@imports("Gelu")
+def _gelu(x: Value, *, approximate: Literal["none", "tanh"] = "none") -> Value:
+    return gelu(x, approximate)
+
+
+@imports("Swish")
+def _swish(x: Value, *, alpha: float = 1.0) -> Value:
+    return SILU(x) if alpha == 1 else x * SIGMOID(x * alpha)
+
+
+@imports("Elu")
+def _elu(x: Value, *, alpha: float = 1.0) -> Value:
+    # The exponential of a large x would put inf * 0 in the gradient.
+    return IF_POSITIVE(x, x, (EXP(IF_POSITIVE(x, 0, x)) - 1) * alpha)
+
+
+@imports("Selu")
+def _selu(
+    x: Value, *, alpha: float = 1.6732632423543772, gamma: float = 1.0507009873554805
+) -> Value:
+    return _elu(x, alpha=alpha) * gamma
+
+
+@imports("Celu")
+def _celu(x: Value, *, alpha: float = 1.0) -> Value:
+    return IF_POSITIVE(x, x, (EXP(IF_POSITIVE(x, 0, x) / alpha) - 1) * alpha)
+
+
+@imports("Softplus")
+def _softplus(x: Value) -> Value:
+    return MAXIMUM(x, 0) + LOG(EXP(-abs(x)) + 1)
+
+
+@imports("Mish")
+def _mish(x: Value) -> Value:
+    return x * TANH(_softplus(x))
+
+
+@imports("Softsign")
+def _softsign(x: Value) -> Value:
+    return x / (abs(x) + 1)
+
+
+@imports("ThresholdedRelu")
+def _thresholded_relu(x: Value, *, alpha: float = 1.0) -> Value:
+    return IF_POSITIVE(x - alpha, x, 0)

@@ -8,8 +8,9 @@ from typing import ClassVar
 from cycnn.graph import Constant, Op, Operand, Shape, Value
 from cycnn.graph.operator import lift
 from cycnn.ops.eager import operator, syntax
-from cycnn.ops.exchange import IMPORTERS, Writer
-from cycnn.ops.layout import broadcast_shapes, unbroadcast
+from cycnn.ops.exchange import TYPE_CODES, Writer
+from cycnn.ops.layout import Transpose, broadcast_shapes, unbroadcast
+from cycnn.plan import CHANNELS_LAST
 
 #: Takes the output's gradient, the output and the inputs. Gives a gradient for the first few inputs.
 Derivative = Callable[..., Sequence[Value | None]]
@@ -38,7 +39,21 @@ class Pointwise(Op):
 
     def simplify(self, node: Value, private: Callable[[Value], bool]) -> Value | None:
         rules = SIMPLIFICATIONS.get(self.opcode, ())
-        return next((new for rule in rules if (new := rule(*node.inputs)) is not None), None)
+        for rule in rules:
+            if (new := rule(*node.inputs)) is not None and new.shape == node.shape:
+                return new
+        return self._before_transposing(node)
+
+    def _before_transposing(self, node: Value) -> Value | None:
+        """In a channels-last graph, move next to the convolution, which can then absorb this."""
+        last, first = Transpose(CHANNELS_LAST), (0, 3, 1, 2)
+        moved = any(x.op == last and x.inputs[0].op and x.size > 1 for x in node.inputs)
+        if node.fixed or node.ndim != 4 or not moved:
+            return None
+        turned = (
+            x if x.size == 1 else x[(None,) * (4 - x.ndim)].transpose(first) for x in node.inputs
+        )
+        return last(self(*turned))
 
     def to_onnx(self, node: Value, writer: Writer) -> str:
         if isinstance(self.onnx, str):
@@ -60,7 +75,7 @@ def scalar(x: Value) -> float | None:
 
 def _write_mask(op_type: str) -> Callable[..., str]:
     def write(writer: Writer, a: Value, b: Value) -> str:
-        return writer.node("CastLike", writer.node(op_type, a, b), a)
+        return writer.node("Cast", writer.node(op_type, a, b), to=TYPE_CODES[a.dtype.name])
 
     return write
 
@@ -139,20 +154,3 @@ def power(base: Operand, exponent: Operand) -> Value:
     if known in (2, 3):
         return base * base if known == 2 else base * base * base
     return SQRT(base) if known == 0.5 else POWER(base, exponent)
-
-
-def _import_as(op_type: str, op: Callable[..., Value], arity: int) -> None:
-    def unary(x: Value) -> Value:
-        return op(x)
-
-    def binary(a: Value, b: Value) -> Value:
-        return op(a, b)
-
-    IMPORTERS[op_type] = unary if arity == 1 else binary
-
-
-for _op in (ADD, SUBTRACT, MULTIPLY, DIVIDE):
-    _import_as(str(_op.onnx), _op, 2)
-for _op in (ABSOLUTE, SQRT, EXP, LOG, ERF):
-    _import_as(str(_op.onnx), _op, 1)
-_import_as("Neg", negative, 1)

@@ -1,17 +1,25 @@
 """Building an array from parts: concatenation, padding and interleaving."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from cycnn.errors import ShapeError
 from cycnn.graph import Operand, Shape, Value, constant
 from cycnn.graph.operator import lift
+from cycnn.ops.arithmetic import scalar
 from cycnn.ops.eager import operator
-from cycnn.ops.exchange import Writer, imports, integers
-from cycnn.ops.layout import Rearrangement, along, as_slice, axis_of, broadcast_to, unbroadcast
+from cycnn.ops.exchange import Writer, integers
+from cycnn.ops.layout import (
+    Rearrangement,
+    Transpose,
+    along,
+    as_slice,
+    axis_of,
+    broadcast_to,
+    unbroadcast,
+)
 from cycnn.plan import CHANNELS_LAST, Builder, View
 
 Region = tuple[range, ...]
@@ -34,6 +42,23 @@ class Assemble(Rearrangement):
 
     def gradient(self, node: Value, dy: Value) -> list[Value]:
         return [unbroadcast(dy[index], x.shape) for x, index in self.indices(node)]
+
+    def absorb(self, node: Value, consumer: Value) -> Value | None:
+        """A border of zeros passes a transpose, and becomes a convolution's own padding."""
+        from cycnn.ops.conv.forward import Conv  # it pads with this module
+
+        (x, *fills), region, op = node.inputs, self.regions[0], consumer.op
+        bordered = x.shape == tuple(map(len, region)) and all(r.step == 1 for r in region)
+        if not bordered or any(fill.ndim or scalar(fill) != 0 for fill in fills):
+            return None
+        if isinstance(op, Transpose) and op.axes == (0, 3, 1, 2):
+            return embed(op(x), consumer.shape, tuple(region[axis] for axis in op.axes))
+        if type(op) is not Conv or consumer.inputs[0] is not node or x.shape[:2] != self.to[:2]:
+            return None
+        before = np.add(op.window.before, [r.start for r in region[2:]])
+        after = np.add(op.window.after, self.to[2:]) - [r.stop for r in region[2:]]
+        window = op.window._replace(before=tuple(before.tolist()), after=tuple(after.tolist()))
+        return replace(op, window=window)(x, *consumer.inputs[1:])
 
     def parts(self, node: Value) -> list[tuple[Value, tuple[slice, ...]]]:
         return [
@@ -86,6 +111,9 @@ class Concatenate(Rearrangement):
             shapes = " and ".join(str(x.shape) for x in inputs)
             raise ShapeError(f"cannot concatenate {shapes} along axis {self.axis}")
         return (*before, sum(x.shape[self.axis] for x in inputs), *after)
+
+    def compute(self, *arrays: np.ndarray) -> np.ndarray:
+        return np.concatenate(arrays, self.axis)
 
     def expand(self, node: Value) -> Value:
         parts, start = [], 0
@@ -152,7 +180,7 @@ class Pad(Rearrangement):
     def to_onnx(self, node: Value, writer: Writer) -> str:
         x, fill = node.inputs
         pads = integers(*(pair[side] for side in (0, 1) for pair in self.widths))
-        return writer.node("Pad", x, pads, fill, mode=self.mode)
+        return writer.node("Pad", x, pads, *[fill] * (self.mode == "constant"), mode=self.mode)
 
 
 def _strip(x: Value, axis: int, positions: range, width: int) -> Value:
@@ -171,28 +199,3 @@ def pad(
     check_pad_mode(mode)
     fill = value if isinstance(value, Value) else constant(value, x.dtype)
     return Pad(tuple((int(b), int(a)) for b, a in widths), PAD_MODES[mode])(x, fill.reshape(()))
-
-
-@imports("Concat")
-def _concat(*inputs: Value, axis: int) -> Value:
-    return concatenate(inputs, axis)
-
-
-@imports("Pad")
-def _pad(
-    x: Value,
-    widths: np.ndarray | None = None,
-    fill: Value | None = None,
-    axes: np.ndarray | None = None,
-    *,
-    mode: Literal["constant", "reflect", "edge", "wrap"] = "constant",
-    pads: tuple[int, ...] = (),
-    value: float = 0.0,
-) -> Value:
-    sizes = np.zeros((x.ndim, 2), int)
-    sizes[slice(None) if axes is None else axes] = np.reshape(
-        pads if widths is None else widths, (2, -1)
-    ).T
-    x = x[tuple(slice(max(-b, 0), min(a, 0) or None) for b, a in sizes.tolist())]
-    name = next(ours for ours, theirs in PAD_MODES.items() if theirs == mode)
-    return pad(x, sizes.clip(0), name, value if fill is None else fill)

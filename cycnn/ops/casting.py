@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import DTypeLike
 
-from cycnn.graph import Op, Operand, Value, constant
+from cycnn.graph import Op, Operand, Value
 from cycnn.graph.operator import lift
 from cycnn.ops.eager import operator
-from cycnn.ops.exchange import Writer
+from cycnn.ops.exchange import TYPE_CODES, Writer
 from cycnn.plan import Builder, View
 
 
@@ -23,6 +23,9 @@ class Cast(Op):
     def gradient(self, node: Value, dy: Value) -> list[Value]:
         return [cast(dy, node.inputs[0].dtype)]
 
+    def compute(self, x: np.ndarray) -> np.ndarray:
+        return x.astype(self.to)
+
     def lower(self, node: Value, builder: Builder) -> View:
         (x,) = node.inputs
         order = builder.read(x).order
@@ -35,7 +38,7 @@ class Cast(Op):
         return out
 
     def to_onnx(self, node: Value, writer: Writer) -> str:
-        return writer.node("CastLike", *node.inputs, constant(0, self.to))
+        return writer.node("Cast", *node.inputs, to=TYPE_CODES[self.to.name])
 
 
 @operator

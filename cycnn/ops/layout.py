@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 
 from cycnn.errors import ShapeError
-from cycnn.graph import Op, Operand, Shape, Value
+from cycnn.graph import Constant, Op, Operand, Shape, Value
 from cycnn.graph.operator import lift
 from cycnn.ops.eager import operator, syntax
-from cycnn.ops.exchange import Writer, imports, integers
+from cycnn.ops.exchange import Writer, integers
 from cycnn.plan import Builder, View
+
+_FAR = 2**62  # past either end of any axis
 
 
 class Rearrangement(Op):
@@ -40,6 +42,9 @@ class Reshape(Rearrangement):
 
     def gradient(self, node: Value, dy: Value) -> list[Value]:
         return [dy.reshape(node.inputs[0].shape)]
+
+    def compute(self, x: np.ndarray) -> np.ndarray:
+        return x.reshape(self.to)
 
     def lower(self, node: Value, builder: Builder) -> View:
         (x,) = node.inputs
@@ -85,6 +90,9 @@ class Transpose(Rearrangement):
     def gradient(self, node: Value, dy: Value) -> list[Value]:
         return [dy.transpose(np.argsort(self.axes))]
 
+    def compute(self, x: np.ndarray) -> np.ndarray:
+        return x.transpose(self.axes)
+
     def simplify(self, node: Value, private: Callable[[Value], bool]) -> Value | None:
         (x,) = node.inputs
         return x.transpose(self.axes) if isinstance(x.op, Transpose) else None
@@ -125,15 +133,26 @@ class Slice(Rearrangement):
 
         return [embed(dy, node.inputs[0].shape, self.ranges)]
 
+    def compute(self, x: np.ndarray) -> np.ndarray:
+        return x[tuple(map(as_slice, self.ranges))]
+
     def lower(self, node: Value, builder: Builder) -> View:
         return builder.read(node.inputs[0]).take([as_slice(r) for r in self.ranges])
 
     def to_onnx(self, node: Value, writer: Writer) -> str:
         (x,) = node.inputs
+
+        def place(position: int, size: int) -> int:
+            """Count from the nearer end of an axis whose size is open."""
+            if not 0 <= position < size:
+                return -_FAR if position < 0 else _FAR
+            late = writer.follows_batch(size) and position > size // 2
+            return position - size if late else position
+
         cuts = [
-            (r.start, r.stop if r.stop >= 0 else -x.shape[axis] - 1, axis, r.step)
-            for axis, r in enumerate(self.ranges)
-            if r != range(x.shape[axis])
+            (place(r.start, size), place(r.stop, size), axis, r.step)
+            for axis, (r, size) in enumerate(zip(self.ranges, x.shape, strict=True))
+            if r != range(size)
         ]
         return writer.node("Slice", x, *(integers(*column) for column in zip(*cuts, strict=True)))
 
@@ -197,11 +216,16 @@ class Broadcast(Rearrangement):
     def gradient(self, node: Value, dy: Value) -> list[Value]:
         return [unbroadcast(dy, node.inputs[0].shape)]
 
+    def compute(self, x: np.ndarray) -> np.ndarray:
+        return np.broadcast_to(x, self.to)
+
     def lower(self, node: Value, builder: Builder) -> View:
         return builder.read(node.inputs[0]).broadcast(self.to)
 
     def to_onnx(self, node: Value, writer: Writer) -> str:
         (x,) = node.inputs
+        if isinstance(x, Constant) and not any(map(writer.follows_batch, self.to)):
+            return writer.node("Constant", value=self.compute(x.storage))
         padded = (1,) * (node.ndim - x.ndim) + x.shape
         grown = tuple(1 if had == size else size for had, size in zip(padded, self.to, strict=True))
         return writer.node("Expand", x, writer.sizes(grown))
@@ -212,23 +236,3 @@ def broadcast_to(x: Operand, shape: Sequence[int]) -> Value:
     """Repeat along new axes and those of size 1, as NumPy does."""
     (x,) = lift(x)
     return x if x.shape == tuple(shape) else Broadcast(tuple(shape))(x)
-
-
-@imports("Identity")
-def _identity(x: Value) -> Value:
-    return x
-
-
-@imports("Reshape")
-def _reshape(x: Value, shape: np.ndarray, *, allowzero: int = 0) -> Value:
-    return x.reshape([x.shape[a] if n == 0 and not allowzero else n for a, n in enumerate(shape)])
-
-
-@imports("Flatten")
-def _flatten(x: Value, *, axis: int = 1) -> Value:
-    return x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:]))
-
-
-@imports("Transpose")
-def _transpose(x: Value, *, perm: tuple[int, ...] = ()) -> Value:
-    return x.transpose(perm)

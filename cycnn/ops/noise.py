@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from cycnn.errors import ModelError
 from cycnn.graph import Op, Shape, Value, current_trace
 from cycnn.graph.operator import lift
 from cycnn.ops.arithmetic import IF_POSITIVE
@@ -69,4 +70,7 @@ def _dropout(
     ratio: float = 0.5,
     seed: int = 0,
 ) -> Value:
-    return dropout(x, ratio if given is None else given.item())
+    p = ratio if given is None else given.item()
+    if training_mode is not None and training_mode.item() and p:
+        raise ModelError("training_mode is unsupported: dropout acts only in a training call")
+    return dropout(x, p)

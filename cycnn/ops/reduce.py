@@ -10,7 +10,7 @@ import numpy as np
 from cycnn.graph import Op, Shape, Value, constant
 from cycnn.ops.arithmetic import EQUAL
 from cycnn.ops.eager import operator, syntax
-from cycnn.ops.exchange import Writer, imports, integers
+from cycnn.ops.exchange import Writer, integers
 from cycnn.ops.layout import axis_of, broadcast_to
 
 Axes = int | Sequence[int] | None
@@ -88,31 +88,3 @@ def mean(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
 def max(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
     """The maximum over some axes, or over all. It is NaN if any element is."""
     return _reduce(Max, x, axis, keepdims)
-
-
-@imports("GlobalAveragePool")
-def _global_average(x: Value) -> Value:
-    return x.mean(range(2, x.ndim), True)
-
-
-@imports("GlobalMaxPool")
-def _global_max(x: Value) -> Value:
-    return x.max(range(2, x.ndim), True)
-
-
-def _import_reduction(op_type: str, kind: type[Reduction]) -> None:
-    @imports(op_type)
-    def reduce(
-        x: Value,
-        given: np.ndarray | None = None,
-        *,
-        axes: tuple[int, ...] = (),
-        keepdims: int = 1,
-        noop_with_empty_axes: int = 0,
-    ) -> Value:
-        chosen = list(axes if given is None else given)
-        return _reduce(kind, x, chosen if chosen or noop_with_empty_axes else None, bool(keepdims))
-
-
-for _kind in (Sum, Mean, Max):
-    _import_reduction(_kind.onnx, _kind)

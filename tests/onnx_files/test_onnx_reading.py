@@ -9,8 +9,9 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 from cycnn.errors import ModelError
-from cycnn.onnx.document import ELEMENT_TYPES, Port, Unsupported
+from cycnn.onnx.document import Port, Unsupported
 from cycnn.onnx.reading import read
+from cycnn.ops.exchange import ELEMENT_TYPES
 
 W = np.arange(6, dtype=np.float32).reshape(2, 3)
 

@@ -6,9 +6,10 @@ import onnxruntime
 import pytest
 
 from cycnn.errors import ModelError
-from cycnn.onnx.document import ELEMENT_TYPES, Document, Node, Port, Unsupported
+from cycnn.onnx.document import Document, Node, Port, Unsupported
 from cycnn.onnx.reading import read
 from cycnn.onnx.writing import write
+from cycnn.ops.exchange import ELEMENT_TYPES
 
 FLOAT = np.dtype(np.float32)
 W = np.arange(6, dtype=FLOAT).reshape(2, 3)
