@@ -1,0 +1,134 @@
+"""Every convolution kernel and its gradients, for each instruction set, precision and algorithm."""
+
+import itertools
+
+import numpy as np
+import pytest
+from geometries import random_conv, random_conv_transpose
+from tester import check_op
+
+from cycnn.ops.conv.choice import forced_tile
+
+
+def conv(x, outputs, kernel, name="conv2d", **options):
+    kernel = (kernel, kernel) if isinstance(kernel, int) else kernel
+    weight = (outputs, x[1] // options.get("groups", 1), *kernel)
+    return check_op(name, x, weight, (outputs,), **options)
+
+
+def around_vectors(lanes):
+    return sorted(
+        {1, lanes - 1, lanes, lanes + 1, *(n * lanes + d for n in (2, 3, 4) for d in (0, 1))}
+    )
+
+
+def test_direct_around_each_vector_and_row_edge(lanes, dtype):
+    with forced_tile(0):
+        for outputs, width in itertools.product(around_vectors(lanes), [1, 4, 7, 9, 17]):
+            kernels = conv((2, width % 5 + 1, 3, width), outputs, 3, padding=1, dtype=dtype)
+            assert {"Conv", "ConvGradient"} <= set(kernels)
+            assert "Winograd" not in kernels
+
+
+def test_direct_with_every_count_of_pixels_in_each_tile_width(lanes, dtype):
+    for vectors in (1, 2, 3, 4):
+        for width in range(1, 10):
+            conv((1, 3, 1, width + 1), vectors * lanes - 1, (1, 2), dtype=dtype, gradients=False)
+
+
+def test_depthwise_around_each_vector_edge(lanes, dtype):
+    for index, channels in enumerate([2, lanes + 1, 2 * lanes, 2 * lanes + 1, 4 * lanes - 1]):
+        x, kernel, stride = (2, channels, 5, 3 + 3 * index), 3 + index % 2 * 2, 1 + index // 3
+        kernels = conv(x, channels, kernel, groups=channels, stride=stride, padding=2, dtype=dtype)
+        assert {"Depthwise", "DepthwiseGradient"} <= set(kernels)
+
+
+@pytest.mark.parametrize(("side", "tile"), [(3, 2), (3, 4), (3, 6), (5, 2), (5, 4)])
+def test_winograd_around_each_tile_edge(lanes, dtype, side, tile):
+    cases = [
+        ((1, 1, 1, 1), 1, side // 2, 1),
+        ((2, lanes + 1, tile + side - 1, 2 * tile + side), lanes - 1, 0, 1),
+        ((1, lanes, tile + 1, 3 * tile - 1), 2 * lanes + 1, (2, 0, 1, 3), 2),
+        ((3, 3, 4 * tile + 1, 5 * tile), 4 * lanes + 1, "same", 3),
+    ]
+    with forced_tile(tile):
+        for x, outputs, padding, threads in cases:
+            kernels = conv(x, outputs, side, padding=padding, dtype=dtype, threads=threads, slack=5)
+            assert {"Winograd", "WinogradGradient"} <= set(kernels)
+            assert not {"Conv", "ConvGradient"} & set(kernels)
+
+
+@pytest.mark.parametrize("tile", [0, 2, 6])
+def test_deep_sums_and_heavy_weights(isa, tile):
+    with forced_tile(tile):
+        conv((1, 530, 4, 5), 35, 3, padding=1, threads=2, slack=5)
+
+
+def test_many_blocks_and_tasks(isa, dtype):
+    with forced_tile(0):
+        conv((2, 5, 37, 41), 9, 3, padding=1, dtype=dtype, threads=3)
+    conv((1, 2, 2, 1300), 5, (2, 3), padding=(0, 1), dtype=dtype, threads=2)
+    conv((3, 520, 7, 9), 17, 1, dtype=dtype, threads=3)
+    conv((2, 19, 33, 35), 19, 3, groups=19, padding=1, dtype=dtype, threads=3)
+
+
+GEOMETRIES = [
+    ((2, 3, 9, 11), 5, (1, 7), {"padding": (0, 3)}),
+    ((2, 3, 9, 11), 5, (7, 1), {"padding": (3, 0)}),
+    ((1, 3, 9, 11), 5, (2, 4), {"stride": (3, 2), "padding": (1, 0, 0, 2)}),
+    ((1, 3, 9, 11), 5, (9, 11), {}),
+    ((1, 4, 9, 11), 6, 1, {"stride": 2}),
+    ((1, 4, 9, 11), 6, 1, {"padding": 2}),
+    ((1, 4, 9, 11), 6, 2, {"stride": 5}),
+    ((1, 4, 2, 2), 6, 3, {"padding": 5}),
+    ((1, 4, 1, 1), 6, 5, {"padding": 2, "stride": 2}),
+    ((2, 4, 9, 11), 6, 3, {"dilation": (2, 3), "padding": "same"}),
+    ((2, 4, 9, 11), 6, 3, {"dilation": 2, "stride": 2, "padding": "valid"}),
+    ((1, 4, 8, 11), 6, 4, {"stride": 3, "padding": "same"}),
+    ((1, 2, 15, 15), 3, 13, {"padding": 6}),
+    ((1, 2, 9, 9), 3, 3, {"dilation": 12, "padding": 12}),
+    ((2, 6, 7, 7), 10, 3, {"groups": 2, "padding": 1}),
+    ((2, 6, 7, 7), 3, 3, {"groups": 3, "stride": 2}),
+    ((2, 6, 7, 7), 6, 1, {"groups": 6}),
+    ((2, 6, 7, 7), 18, 3, {"groups": 6, "padding": 1, "stride": 2}),
+    ((1, 6, 9, 9), 6, 3, {"groups": 6, "padding": 2, "dilation": 2}),
+    ((2, 3, 6, 7), 4, 3, {"padding": (2, 1), "padding_mode": "reflect"}),
+    ((2, 3, 6, 7), 4, 3, {"padding": (3, 0, 1, 2), "padding_mode": "replicate"}),
+    ((2, 3, 6, 7), 4, 4, {"padding": "same", "padding_mode": "circular"}),
+    ((2, 3, 29), 5, (5,), {"name": "conv1d", "stride": 2, "padding": 2}),
+    ((2, 4, 29), 4, (3,), {"name": "conv1d", "dilation": 4, "groups": 4, "padding": "same"}),
+    ((2, 3, 9), 5, (3,), {"name": "conv1d", "padding": 2, "padding_mode": "reflect"}),
+]
+
+
+@pytest.mark.parametrize(("x", "outputs", "kernel", "settings"), GEOMETRIES, ids=str)
+def test_geometry(x, outputs, kernel, settings, dtype):
+    conv(x, outputs, kernel, dtype=dtype, **settings)
+
+
+TRANSPOSED = [
+    ((2, 3, 4, 5), (3, 5, 3, 3), {}),
+    ((2, 3, 4, 5), (3, 5, 2, 2), {"stride": 2}),
+    ((2, 3, 4, 5), (3, 5, 4, 4), {"stride": 2, "padding": 1}),
+    ((2, 3, 4, 5), (3, 5, 3, 3), {"stride": 2, "padding": 1, "output_padding": 1}),
+    ((1, 3, 4, 5), (3, 5, 1, 2), {"stride": (3, 4), "output_padding": (2, 1)}),
+    ((1, 3, 1, 1), (3, 5, 4, 4), {}),
+    ((1, 3, 9, 9), (3, 5, 3, 3), {"padding": 4}),
+    ((1, 4, 4, 5), (4, 3, 3, 2), {"stride": 2, "dilation": 2, "groups": 2}),
+    ((1, 4, 4, 5), (4, 1, 3, 3), {"stride": 2, "dilation": 3, "groups": 4}),
+    ((2, 3, 11), (3, 2, 5), {"stride": 3, "padding": 2, "output_padding": 1}),
+]
+
+
+@pytest.mark.parametrize(("x", "weight", "settings"), TRANSPOSED, ids=str)
+def test_transposed(x, weight, settings, dtype):
+    bias = (weight[1] * settings.get("groups", 1),)
+    check_op(f"conv_transpose{len(x) - 2}d", x, weight, bias, dtype=dtype, **settings)
+
+
+@pytest.mark.parametrize("geometry", [random_conv, random_conv_transpose])
+def test_random_geometries(isa, dtype, geometry):
+    rng = np.random.default_rng(list(f"{isa}{dtype}".encode()))
+    for _ in range(30):
+        name, shapes, settings = geometry(rng)
+        check_op(name, *shapes, dtype=dtype, threads=rng.integers(1, 4), slack=5, **settings)

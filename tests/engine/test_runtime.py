@@ -1,0 +1,160 @@
+"""Threads, forks, imports, quotas and the step runner's checks."""
+
+import math
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from small_networks import face_network, pictures
+
+import cycnn
+from cycnn import kernels
+from cycnn.kernels import threads
+from cycnn.plan import new_workspace
+
+
+def run_python(code, **environment):
+    return subprocess.run(
+        [sys.executable, "-c", code],
+        env=os.environ | environment,
+        cwd=Path(cycnn.__file__).parents[1],
+        capture_output=True,
+        text=True,
+        timeout=120,
+    )
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_eight_python_threads_share_a_model(rng, count):
+    cycnn.set_num_threads(count)
+    model, batches = face_network(), [pictures(rng, 1 + i % 3, 3, 128, 128) for i in range(8)]
+    with ThreadPoolExecutor(8) as pool:  # the first calls race to plan, too
+        results = list(pool.map(model, batches * 20))
+    for got, wanted in zip(results, list(map(model, batches)) * 20, strict=True):
+        assert_array_equal(got, wanted)
+
+
+FORK = """
+import os, signal
+import numpy as np
+import cycnn
+
+layer, x = cycnn.nn.Conv2d(8, 8, 3), np.ones((4, 8, 64, 64), np.float32)
+y = layer(x)
+if not os.fork():
+    signal.alarm(60)  # a child that hangs must not outlive the test
+    os._exit(int((layer(x) != y).any() or layer(x[:2]).shape[0] != 2))
+assert os.wait()[1] == 0
+assert (layer(x) == y).all()
+"""
+
+
+@pytest.mark.parametrize("first", ["numpy", "torch", "sklearn"])
+def test_a_forked_child_runs(first):
+    if not find_spec(first):
+        pytest.skip(f"{first} is not installed")
+    result = run_python(f"import {first}{FORK}", OMP_NUM_THREADS="2")
+    assert result.returncode == 0, result.stderr
+
+
+def test_only_numpy_loads_with_the_package():
+    code = "import sys, cycnn, numpy; cycnn.ops.relu(numpy.ones(3)); print(*sys.modules)"
+    loaded = set(run_python(code).stdout.split())
+    assert "cycnn.ops" in loaded
+    assert not loaded & {"cv2", "google.protobuf", "safetensors", "tqdm", "cycnn.onnx"}
+
+
+def test_the_environment_chooses_the_instruction_set():
+    code, slowest = "import cycnn; cycnn.show_config()", kernels.available_isas()[-1]
+    assert f"instruction set: {slowest}" in run_python(code, CYCNN_ISA=slowest).stdout
+    assert "CYCNN_ISA is 'mmx'" in run_python(code, CYCNN_ISA="mmx").stderr
+
+
+def version_1(quota, group=""):
+    place = f"cpu/{group}cpu.cfs"
+    return {f"{place}_quota_us": f"{quota}\n", f"{place}_period_us": "100000\n"}
+
+
+@pytest.mark.parametrize(
+    ("membership", "files", "cores"),
+    [
+        (None, {}, math.inf),
+        (None, {"cpu.max": "150000 100000\n"}, 1.5),
+        ("0::/\n", {"cpu.max": "max 100000\n"}, math.inf),
+        ("0::/\n", {"cpu.max": "nonsense"}, math.inf),
+        ("0::/a/b\n", {"a/b/cpu.max": "50000 100000\n"}, 0.5),
+        ("0::/a/b\n", {"a/b/cpu.max": "400000 100000\n", "a/cpu.max": "200000 100000\n"}, 2),
+        ("0::/a\n", {"other/cpu.max": "100000 100000\n"}, math.inf),
+        ("4:cpu,cpuacct:/docker/1\n", version_1(300000), 3),
+        ("5:memory:/\n4:cpu,cpuacct:/job\n", version_1(200000, "job/"), 2),
+        ("4:cpu,cpuacct:/\n", version_1(-1), math.inf),
+    ],
+)
+def test_cgroup_quota(tmp_path, membership, files, cores):
+    files = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
+    for name, text in (files | ({"proc/self/cgroup": membership} if membership else {})).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert threads.cgroup_quota(tmp_path) == cores
+
+
+@pytest.mark.parametrize(
+    ("asked", "quota", "count"),
+    [("", math.inf, 6), ("", 2.5, 2), ("", 0.1, 1), ("9", 2, 9), ("3,1", 2, 3), ("0", 2, 2)],
+)
+def test_default_thread_count(monkeypatch, asked, quota, count):
+    monkeypatch.setenv("OMP_NUM_THREADS", asked)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda process: range(6), raising=False)
+    monkeypatch.setattr(threads, "cgroup_quota", lambda: quota)
+    assert threads.default_threads() == count
+
+
+def test_setting_the_thread_count():
+    cycnn.set_num_threads(3)
+    with threads.single_threaded():
+        assert cycnn.get_num_threads() == 1
+    with pytest.raises(ValueError, match="not 0"):
+        cycnn.set_num_threads(0)
+    assert cycnn.get_num_threads() == 3
+
+
+def test_threadpoolctl_limits_are_obeyed():
+    pytest.importorskip("threadpoolctl")
+    code = """
+from cycnn import get_num_threads
+from threadpoolctl import threadpool_limits
+with threadpool_limits(1):
+    print(get_num_threads())
+print(get_num_threads())
+"""
+    assert run_python(code, OMP_NUM_THREADS="3").stdout.split() == ["1", "3"]
+
+
+def test_the_runner_refuses_arrays_that_do_not_fit():
+    layer, x, y = cycnn.nn.ReLU(), np.ones(100, np.float32), np.empty(100, np.float32)
+    layer(x)
+    (plan,) = (inference.run for inference in layer._caller.plans.values())
+    steps, room = len(plan.steps), new_workspace(plan.workspace_size + 1)
+    assert plan.run_steps(0, steps, room, x, y)
+    for arguments in [
+        (0, steps, room, x[:99], y),
+        (0, steps, room, x, y[:99]),
+        (0, steps, room, x),
+        (0, steps, room[:-2], x, y),
+        (0, steps, room[1:], x, y),
+        (0, steps + 1, room, x, y),
+        (-1, steps, room, x, y),
+    ]:
+        with pytest.raises(ValueError, match="a kernel requires"):
+            plan.run_steps(*arguments)
+    with pytest.raises(ValueError, match="contiguous"):
+        plan.run_steps(0, steps, room, x[::-1], y)
+    y.flags.writeable = False
+    with pytest.raises(ValueError, match="read-only"):
+        plan.run_steps(0, steps, room, x, y)
