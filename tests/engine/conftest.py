@@ -14,7 +14,7 @@ def poisoned(array):
 
 @pytest.fixture(autouse=True)
 def nan_filled_memory(monkeypatch):
-    """Workspaces, packed weights and outputs start as NaN, so reading what was not written shows."""
+    """Workspaces, packed weights and outputs start as NaN, so reading unwritten memory shows."""
     new_outputs = executable.Executable.new_outputs
     for module in (executable, compiler):
         monkeypatch.setattr(module, "aligned_empty", lambda *spec: poisoned(aligned_empty(*spec)))

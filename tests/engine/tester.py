@@ -1,4 +1,4 @@
-"""Compares a function of `cycnn.ops` with the same function of the reference, gradients included."""
+"""Compares a function of `cycnn.ops` with the same one of the reference, gradients included."""
 
 import math
 from contextlib import contextmanager
