@@ -9,26 +9,21 @@ from cycnn.onnx.document import Document, Node
 from cycnn.onnx.replay import SUPPLIED, signature_of
 from cycnn.ops.exchange import IMPORTERS
 
-FIRST_OPSET, LAST_OPSET = 7, 29
+FIRST_OPSET = 7
 
 _WINDOWED = {"AveragePool", "Conv", "ConvTranspose", "LpPool", "MaxPool"}
 #: The least value of attributes that count something.
-_LEAST = (
-    {"output_padding": 0, "epsilon": 0}
-    | dict.fromkeys(
-        ["blocksize", "dilations", "group", "kernel_shape", "num_groups", "num_outputs"], 1
-    )
-    | dict.fromkeys(["output_shape", "p", "size", "strides"], 1)
+_COUNTS = (
+    "blocksize dilations group kernel_shape num_groups num_outputs output_shape p size strides"
 )
+_LEAST = dict.fromkeys(_COUNTS.split(), 1) | {"output_padding": 0, "epsilon": 0}
 _MOST = 2**20
 
 
 def check_supported(document: Document) -> None:
     """Raise one ModelError that lists every fault."""
-    if not FIRST_OPSET <= document.opset <= LAST_OPSET:
-        raise ModelError(
-            f"it has opset {document.opset}, and cycnn reads {FIRST_OPSET} to {LAST_OPSET}"
-        )
+    if document.opset < FIRST_OPSET:
+        raise ModelError(f"opset {document.opset} is too old: cycnn reads {FIRST_OPSET} and later")
     used = {name for node in document.nodes for name in node.inputs if name}
     used |= {port.name for port in document.outputs}
     ranks = {port.name: len(port.shape or ()) for port in document.inputs}

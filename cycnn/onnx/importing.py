@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from difflib import get_close_matches
 from typing import Any
@@ -83,10 +84,11 @@ class OnnxModel(Module):
         present = {k: w.data.astype(self._stored_types[k]) for k, w in self._weights.items()}
         outputs = self._document.outputs
         if any(port.shape is None for port in outputs):  # ONNX wants at least their ranks
-            outputs = [
-                Port(port.name, y.dtype, (None,) * y.ndim)
-                for port, y in zip(outputs, self._probe(), strict=True)
-            ]
+            with suppress(ModelError):
+                outputs = [
+                    Port(port.name, y.dtype, (None,) * y.ndim)
+                    for port, y in zip(outputs, self._probe(), strict=True)
+                ]
         document = replace(self._document, initializers=fixed | present, outputs=outputs)
         return with_constants(document, {name for name in fixed if fixed[name].dtype.kind == "f"})
 

@@ -36,6 +36,9 @@ _LACKING_TYPES = {
     15: "complex128",
     21: "uint4",
     22: "int4",
+    23: "float4",
+    25: "uint2",
+    26: "int2",
 } | dict.fromkeys((17, 18, 19, 20, 24), "float8")
 # Where values are when they are not raw bytes. All narrower types are in int32_data.
 _TYPED_FIELDS = {

@@ -39,7 +39,7 @@ def _same(a: Node, b: Node) -> bool:
 
 
 class _Writer:
-    """An `ops.exchange.Writer`. Parameters become initializers, and fixed numbers Constant nodes."""
+    """An `ops.exchange.Writer`. Parameters become initializers, fixed numbers Constant nodes."""
 
     def __init__(self, module: Module, inputs: Sequence[Port], batch: int) -> None:
         self.inputs, self.batch = list(inputs), batch

@@ -8,6 +8,7 @@ from cycnn.onnx.replay import needs_numbers
 _PRODUCTS = {"Conv", "ConvTranspose", "Gemm", "MatMul"}
 _NORMS = {f"{kind}Normalization" for kind in ("Batch", "Group", "Instance", "Layer")}
 _WEIGHTED = _PRODUCTS | _NORMS | {"PRelu"}
+_MEASURES = {"Shape", "Size"}
 #: They hand on the elements of their first input.
 _CARRIERS = {"Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"}
 
@@ -34,7 +35,7 @@ def _settings(document: Document) -> set[str]:
     """The values that a shape or a scale is computed from."""
     found: set[str] = set()
     for node in reversed(document.nodes):
-        feeds = node.op_type not in ("Shape", "Size") and not found.isdisjoint(node.outputs)
+        feeds = node.op_type not in _MEASURES and not found.isdisjoint(node.outputs)
         names = node.inputs[:1] if node.op_type == "CastLike" else node.inputs
         found.update(x for i, x in enumerate(names) if x and (feeds or needs_numbers(node, i)))
     return found
@@ -49,7 +50,7 @@ def _used_as_weights(document: Document, declared: Container[str]) -> set[str]:
     sums: set[str] = set()  # a layer's own outputs, which a bias may follow
     found: set[str] = set()
     for node in document.nodes:
-        if not varying.isdisjoint(node.inputs) and node.op_type not in ("Shape", "Size"):
+        if not varying.isdisjoint(node.inputs) and node.op_type not in _MEASURES:
             varying.update(filter(None, node.outputs))
         if node.op_type in _WEIGHTED or not learnt.isdisjoint(node.inputs):
             learnt.update(filter(None, node.outputs))
@@ -74,7 +75,7 @@ def _used_as_weights(document: Document, declared: Container[str]) -> set[str]:
                     found.add(operand)
                     sums.update(node.outputs if direct and node.op_type == "Mul" else ())
     for node in reversed(document.nodes):  # weights may be reshaped, cast or normalised on the way
-        if node.outputs[0] not in varying and not found.isdisjoint(node.outputs):
-            if node.op_type not in ("Shape", "Size"):
-                found.update(x for x in node.inputs if x not in arrays or arrays[x].ndim)
+        fixed = varying.isdisjoint(node.outputs) and node.op_type not in _MEASURES
+        if fixed and not found.isdisjoint(node.outputs):
+            found.update(x for x in node.inputs if x not in arrays or arrays[x].ndim)
     return found

@@ -12,7 +12,7 @@ from cycnn.ops.exchange import TYPE_CODES, Writer
 from cycnn.ops.layout import Transpose, broadcast_shapes, unbroadcast
 from cycnn.plan import CHANNELS_LAST
 
-#: Takes the output's gradient, the output and the inputs. Gives a gradient for the first few inputs.
+#: Takes the output's gradient, the output and the inputs. Gives the first few inputs' gradients.
 Derivative = Callable[..., Sequence[Value | None]]
 
 

@@ -184,6 +184,7 @@ def interpolate(
             Stretch(axis, math.floor(x.shape[axis] * scale), None if align_corners else scale)
             for axis, scale in enumerate(np.resize(scales, rank).tolist(), 2)
         ]
+        stretches = [s for s in stretches if s.size != x.shape[s.axis]]
         if any(s.scale and s.size != _scaled(x.shape[s.axis], s.scale) for s in stretches):
             stretches = [s._replace(scale=None) for s in stretches]  # a file could not hold it
     if mode == "nearest":

@@ -31,7 +31,8 @@ def assert_close(got, expected, tolerance=2e-4):
     for a, b in zip(as_list(got), as_list(expected), strict=True):
         assert a.shape == b.shape
         b = b.astype(np.float64)
-        np.testing.assert_allclose(a, b, rtol=0, atol=tolerance * np.abs(b).max(initial=0))
+        # ONNX Runtime's sigmoid is off by up to 2e-7, however small the result.
+        np.testing.assert_allclose(a, b, 0, max(tolerance * np.abs(b).max(initial=0), 3e-7))
 
 
 def node(op_type, inputs, outputs="y", **attributes):

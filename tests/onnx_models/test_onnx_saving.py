@@ -41,6 +41,10 @@ LAYERS = [
     (nn.MaxPool1d(2), SIGNAL),
     (nn.MaxPool2d(3, 2, 1, ceil_mode=True), PICTURE),
     (nn.PReLU(4), PICTURE),
+    (nn.Upsample(scale_factor=2), PICTURE),
+    (nn.Upsample(scale_factor=1.7, mode="bicubic"), PICTURE),
+    (nn.Upsample((5, 20), mode="bilinear", align_corners=True), PICTURE),
+    (nn.Upsample(17, mode="linear"), SIGNAL),
     (nn.Sequential(nn.Conv2d(4, 3, 3), nn.BatchNorm2d(3), nn.ReLU(), nn.Dropout()), PICTURE),
 ]
 

@@ -152,11 +152,14 @@ def _pad(
     chosen = list(range(x.ndim)) if axes is None else distinct_axes(listed(axes), x.ndim)
     sizes = np.zeros((x.ndim, 2), int)
     sizes[chosen] = np.reshape(listed(widths, pads), (2, len(chosen))).T
-    if (sizes.clip(None, 0).sum(1) + x.shape < 0).any():
+    if (sizes.sum(1) + x.shape < 0).any():
         raise ShapeError(f"the pads {sizes.T.ravel().tolist()} crop more than all of {x.shape}")
-    x = x[tuple(slice(max(-b, 0), min(a, 0) or None) for b, a in sizes.tolist())]
     name = next(ours for ours, theirs in PAD_MODES.items() if theirs == mode)
-    return pad(x, sizes.clip(0), name, value if fill is None or not fill.size else fill)
+    crop = tuple(slice(max(-b, 0), min(a, 0) or None) for b, a in sizes.tolist())
+    if mode != "constant":
+        return pad(x[crop], sizes.clip(0), name)
+    # Here a crop may reach through to the other side's padding.
+    return pad(x, sizes.clip(0), name, value if fill is None or not fill.size else fill)[crop]
 
 
 def _through_channels_last(x: Value, split: list[int], order: list[int], to: list[int]) -> Value:
