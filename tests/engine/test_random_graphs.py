@@ -7,6 +7,8 @@ from tester import ACTIVATIONS, check
 
 from cycnn.ops.conv.choice import forced_tile
 
+KINDS = ["conv"] * 3 + ["activation"] * 2 + ["norm", "pool", "add", "multiply", "join", "view"]
+
 
 def random_graph(rng):
     """A function that gives every value of a graph with branches, and its weights' shapes."""
@@ -35,21 +37,7 @@ def random_graph(rng):
 def random_node(rng, shapes, shape, weight):
     """A function of the operators, its input, all earlier values and the weights; and its shape."""
     count, channels, height, width = shape
-    kind = pick(
-        rng,
-        *[
-            "conv",
-            "conv",
-            "conv",
-            "norm",
-            "activation",
-            "activation",
-            "pool",
-            "add",
-            "multiply",
-            "join",
-        ],
-    )
+    kind = pick(rng, *KINDS)
     if kind == "conv":
         groups, side = pick(rng, 1, 1, channels), pick(rng, 1, 3, 3, 5)
         stride = pick(rng, 1, 1, 1, 2)
@@ -65,6 +53,14 @@ def random_node(rng, shapes, shape, weight):
     if kind == "pool" and min(height, width) > 1:
         name = pick(rng, "max_pool2d", "avg_pool2d")
         return lambda F, x, *_: getattr(F, name)(x, 2), (count, channels, height // 2, width // 2)
+    if kind == "view":
+        order = (0, *(1 + rng.permutation(3)).tolist())
+        steps = (..., *(slice(None, None, pick(rng, 1, 1, -1, 2)) for _ in range(3)))
+
+        def view(F, x, *_):
+            return x[steps].transpose(order)
+
+        return view, view(None, np.empty(shape)).shape
     if kind == "join":
         other = pick(rng, *(i for i, s in enumerate(shapes) if s[2:] == shape[2:]))
         joined = (count, channels + shapes[other][1], height, width)
@@ -78,7 +74,7 @@ def random_node(rng, shapes, shape, weight):
     return lambda F, x, *_: getattr(F, name)(x), shape
 
 
-@pytest.mark.parametrize("seed", range(100))
+@pytest.mark.parametrize("seed", range(150))
 def test_random_graph_fused_unfused_and_in_float64(seed):
     rng = np.random.default_rng(seed)
     values, x, weights = random_graph(rng)
