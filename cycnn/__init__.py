@@ -9,6 +9,8 @@ from cycnn.kernels.threads import get_num_threads, set_num_threads
 from cycnn.nn.random import manual_seed
 
 if TYPE_CHECKING:
+    from cycnn import models
+    from cycnn.inspection import Cut, explain, gradcam, profile, summary
     from cycnn.onnx import load, save
     from cycnn.training import Trainer
     from cycnn.vision import Classifier
@@ -16,23 +18,37 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "Classifier",
+    "Cut",
     "Trainer",
+    "explain",
     "get_num_threads",
+    "gradcam",
     "load",
     "manual_seed",
+    "models",
     "nn",
     "ops",
     "optim",
+    "profile",
     "save",
     "set_num_threads",
     "show_config",
+    "summary",
 ]
 
 # These bring other libraries with them, so they load on first use.
-_HOMES = {"Classifier": "vision", "Trainer": "training", "load": "onnx", "save": "onnx"}
+_HOMES = {
+    **dict.fromkeys(["Cut", "explain", "gradcam", "profile", "summary"], "inspection"),
+    "Classifier": "vision",
+    "Trainer": "training",
+    "load": "onnx",
+    "save": "onnx",
+}
 
 
 def __getattr__(name: str) -> Any:
+    if name == "models":
+        return import_module(f"{__name__}.models")
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

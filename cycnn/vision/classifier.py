@@ -140,7 +140,7 @@ class Classifier:
 
     def model_input(self, pixels: Pixels) -> np.ndarray:
         """The batch of one that `model` is given for an RGB uint8 picture."""
-        return self._network.normalise(self.recipe.fit(pixels)[None])
+        return self._network.normalise(self.recipe.fit(_checked(pixels))[None])
 
     def _classify(self, items: list[_Item]) -> list[Outcome]:
         deadline = monotonic() + _CHUNK_SECONDS
@@ -183,10 +183,14 @@ def _items(pictures: Pictures) -> Iterator[_Item]:
     for picture in pictures:
         if isinstance(picture, str | os.PathLike):
             yield from find_pictures(picture)
-        elif not isinstance(picture, np.ndarray) or picture.dtype != np.uint8:
-            got = getattr(picture, "dtype", type(picture).__name__)
-            raise DtypeError(f"a picture is a path or a uint8 NumPy array of 0 to 255, got {got}")
-        elif picture.shape[2:] != (3,) or not picture.size:
-            raise ShapeError(f"a picture is RGB of shape (height, width, 3), got {picture.shape}")
         else:
-            yield picture
+            yield _checked(picture)
+
+
+def _checked(picture: Pixels) -> Pixels:
+    if not isinstance(picture, np.ndarray) or picture.dtype != np.uint8:
+        got = getattr(picture, "dtype", type(picture).__name__)
+        raise DtypeError(f"a picture is a path or a uint8 NumPy array of 0 to 255, got {got}")
+    if picture.shape[2:] != (3,) or not picture.size:
+        raise ShapeError(f"a picture is RGB of shape (height, width, 3), got {picture.shape}")
+    return picture

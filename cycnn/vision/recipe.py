@@ -91,23 +91,35 @@ class Recipe:
         """
         import cv2
 
-        if self.size is None:
-            raise ModelError("this recipe has no size to resize to")
         if self.grey:
             pixels = cast("Pixels", cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY))
-        height, width = full = self.size
-        top = left = 0
-        if self.crop is not None:
-            full = _cover(pixels.shape[:2], (int(height / self.crop), int(width / self.crop)))
-            top, left = round((full[0] - height) / 2), round((full[1] - width) / 2)
+        full, rows, cols = self._window(pixels.shape[:2])
         if self.resize == "opencv-bilinear":
             if full[0] * full[1] > MAX_PIXELS:
                 raise PictureError(f"too narrow: it would be resized to {full[1]}x{full[0]}")
-            fitted = cv2.resize(pixels, full[::-1])[top : top + height, left : left + width]
+            fitted = cv2.resize(pixels, full[::-1])[rows.start : rows.stop, cols.start : cols.stop]
         else:
-            rows, cols = range(top, top + height), range(left, left + width)
             fitted = antialias.resize(pixels, full, self.resize.removeprefix("pillow-"), rows, cols)
         return cast("Pixels", fitted[..., None] if self.grey else fitted)
+
+    def region(self, shape: tuple[int, ...]) -> tuple[slice, slice]:
+        """The rows and columns that `fit` keeps of a picture of some height and width."""
+        full, *kept = self._window(shape)
+        rows, cols = (
+            slice(span.start * side // resized, -(-span.stop * side // resized))
+            for span, side, resized in zip(kept, shape, full, strict=True)
+        )
+        return rows, cols
+
+    def _window(self, shape: tuple[int, ...]) -> tuple[tuple[int, int], range, range]:
+        """The size that a picture is resized to, and the rows and columns then cut from it."""
+        if self.size is None:
+            raise ModelError("this recipe has no size to resize to")
+        height, width = full = self.size
+        if self.crop is not None:
+            full = _cover(shape, (int(height / self.crop), int(width / self.crop)))
+        top, left = round((full[0] - height) / 2), round((full[1] - width) / 2)
+        return full, range(top, top + height), range(left, left + width)
 
 
 def _cover(shape: tuple[int, ...], box: tuple[int, int]) -> tuple[int, int]:
