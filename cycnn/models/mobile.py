@@ -84,7 +84,7 @@ class _Mobile(ImageNetwork):
 
     def _widen_and_pool(self, features: int, act: Activation, num_classes: int) -> None:
         self.conv_head, self.bn2 = conv(self._channels, features, 1), NormAct(features, act)
-        self.global_pool = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten())
+        self.global_pool: nn.Module = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten())
         self.classifier = nn.Linear(features, num_classes)
 
     def forward(self, x: Value) -> Value:
