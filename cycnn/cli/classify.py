@@ -1,35 +1,24 @@
 """Classify pictures in files and folders."""
 
 import argparse
-import os
 from contextlib import closing
 
 from cycnn.cli.formats import FORMATS
+from cycnn.cli.options import add_classifier_arguments, add_threads_argument, positive
 from cycnn.cli.progress import Progress
 from cycnn.cli.terminal import quiet_codecs
 from cycnn.kernels.threads import set_num_threads
-from cycnn.vision import PRESETS, Classifier, Prediction, find_pictures
+from cycnn.vision import Classifier, Prediction, find_pictures
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Declare the subcommand's arguments."""
     add = parser.add_argument
     add("paths", nargs="+", metavar="PATH", help="a picture, or a folder to search at any depth")
-    add("--model", default="face", metavar="SOURCE", help='an ONNX file, or "face" (the default)')
+    add_classifier_arguments(parser)
     add("--format", choices=FORMATS, default="table", help="the output's form (default: table)")
-    add("--top", type=_positive, metavar="K", help="give the K most probable classes")
-    add("--threads", type=_positive, metavar="N", help="threads to use (default: every core)")
-    add(
-        "--preprocess",
-        metavar="|".join(PRESETS),
-        help="how to prepare pictures: a preset, or a recipe as JSON (default: the model's own)",
-    )
-    add(
-        "--labels",
-        type=_labels,
-        metavar="a,b|FILE",
-        help="the classes' names, or a file with one a line (default: the model's own)",
-    )
+    add("--top", type=positive, metavar="K", help="give the K most probable classes")
+    add_threads_argument(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -54,18 +43,3 @@ def run(args: argparse.Namespace) -> int:
     if not classified:
         return 2
     return 1 if failed else 0
-
-
-def _positive(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"expected a whole number of at least 1, got {text!r}")
-    return int(text)
-
-
-def _labels(text: str) -> list[str] | str:
-    if "," not in text or os.path.isfile(text):
-        return text
-    labels = [label.strip() for label in text.split(",")]
-    if "" in labels:
-        raise argparse.ArgumentTypeError(f"{text!r} has an empty label")
-    return labels

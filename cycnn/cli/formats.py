@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 
-from cycnn.cli.terminal import printable
+from cycnn.text import printable
 from cycnn.vision import Prediction
 
 
