@@ -60,7 +60,8 @@ class Batch:
             return [x.reshape(self._joined(single.shape))]
         given = [(x, name in self.batched) for x, name in zip(inputs, node.inputs, strict=True)]
         batched = {x for x, varies in given if x is not None and varies}
-        if node.op_type == "BatchNormalization" and batched == {x}:
+        stored = node.op_type == "BatchNormalization" and not node.attributes.get("training_mode")
+        if stored and batched == {x}:
             return self.replay(node, inputs)  # in training, it is meant to mix them
         if node.op_type == "Concat":
             inputs = [

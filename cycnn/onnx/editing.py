@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from cycnn.onnx.document import BFLOAT16, Document, Node, Port
+from cycnn.onnx.document import BFLOAT16, MAX_BYTES, Document, Node, Port
 from cycnn.ops.exchange import TYPE_CODES
 from cycnn.ops.importers.tensors import literal
 
 _HALF_CODES = (TYPE_CODES["float16"], BFLOAT16)
-_MAX_ALIAS = 8192  # elements; only vectors of zeros or ones are equal by chance
 
 
 def pruned(document: Document) -> Document:
@@ -36,12 +35,12 @@ def with_constants(document: Document, names: Container[str]) -> Document:
 
 def without_constants(document: Document) -> Document:
     """Make initializers of Constant nodes, and of the aliases that stand for equal weights."""
-    arrays, nodes = dict(document.initializers), []
+    arrays, nodes, room = dict(document.initializers), [], MAX_BYTES
     for node in document.nodes:
         alias = arrays.get(node.inputs[0]) if node.op_type == "Identity" else None
         if node.op_type == "Constant":
             arrays[node.outputs[0]] = literal(**node.attributes).storage
-        elif alias is not None and alias.size <= _MAX_ALIAS:
+        elif alias is not None and (room := room - alias.nbytes) >= 0:
             arrays[node.outputs[0]] = alias
         else:
             nodes.append(node)

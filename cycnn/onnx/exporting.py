@@ -73,7 +73,7 @@ def _document(model: Module, input_shape: Any) -> Document:
 
 
 def _batched(input_shape: Any) -> list[tuple[int | str, ...]]:
-    several = np.iterable(input_shape) and len(input_shape) and all(map(np.iterable, input_shape))
+    several = np.iterable(input_shape) and any(map(np.iterable, input_shape))
     shapes = input_shape if several else [input_shape]
     for shape in shapes:
         if not np.iterable(shape) or not all(

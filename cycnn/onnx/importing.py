@@ -33,12 +33,13 @@ class OnnxModel(Module):
 
     def __init__(self, document: Document) -> None:
         super().__init__()
-        declared, document = set(document.initializers), pruned(widened(document))
+        document = pruned(widened(document))
         check_supported(document)
+        literals = {node.outputs[0] for node in document.nodes if node.op_type == "Constant"}
         document = without_constants(document)
         arrays, buffers = document.initializers, statistics(document)
         real = REALS[any(port.dtype == np.float64 for port in document.inputs)]
-        names = weights(document, declared)
+        names = weights(document, arrays.keys() - literals)
         #: The file's type for each weight, which its nodes expect whatever `astype` does.
         self._stored_types = {name: arrays[name].dtype for name in names}
         self._weights = {name: Parameter(arrays.pop(name), name in buffers, real) for name in names}

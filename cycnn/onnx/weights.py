@@ -6,8 +6,8 @@ from cycnn.onnx.document import FORMAT_KEY, Document
 from cycnn.onnx.replay import needs_numbers
 
 _PRODUCTS = {"Conv", "ConvTranspose", "Gemm", "MatMul"}
-_NORMS = {f"{kind}Normalization" for kind in ("Batch", "Group", "Instance", "Layer")}
-_WEIGHTED = _PRODUCTS | _NORMS | {"PRelu"}
+_NORMS = {"GroupNormalization", "InstanceNormalization", "LayerNormalization"}
+_WEIGHTED = _PRODUCTS | _NORMS | {"BatchNormalization", "PRelu"}
 _MEASURES = {"Shape", "Size"}
 #: They hand on the elements of their first input.
 _CARRIERS = {"Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"}
@@ -55,7 +55,12 @@ def _used_as_weights(document: Document, declared: Container[str]) -> set[str]:
         if node.op_type in _WEIGHTED or not learnt.isdisjoint(node.inputs):
             learnt.update(filter(None, node.outputs))
         if node.op_type in _WEIGHTED:
-            found.update(node.inputs)
+            # PyTorch writes a norm that has no weights, and group norm, with ones and zeros.
+            idle = node.op_type in _NORMS and all(
+                x in arrays and x not in declared and (arrays[x] == neutral).all()
+                for x, neutral in zip(node.inputs[1:], (1, 0), strict=False)
+            )
+            found.update(() if idle else node.inputs)
             sums.add(node.outputs[0])
         elif node.op_type in _CARRIERS:
             if node.inputs[0] in origins:

@@ -48,7 +48,8 @@ class Pointwise(Op):
         """In a channels-last graph, move next to the convolution, which can then absorb this."""
         last, first = Transpose(CHANNELS_LAST), (0, 3, 1, 2)
         moved = any(x.op == last and x.inputs[0].op and x.size > 1 for x in node.inputs)
-        if node.fixed or node.ndim != 4 or not moved:
+        back = any(x.op == Transpose(first) for x in node.inputs)  # it would go round for ever
+        if node.fixed or node.ndim != 4 or back or not moved:
             return None
         turned = (
             x if x.size == 1 else x[(None,) * (4 - x.ndim)].transpose(first) for x in node.inputs
@@ -95,14 +96,14 @@ MULTIPLY = Pointwise("MULTIPLY", lambda dy, y, a, b: [dy * b, dy * a], "Mul")
 DIVIDE = Pointwise("DIVIDE", lambda dy, y, a, b: [dy / b, dy / b * -y], "Div")
 MAXIMUM = Pointwise("MAXIMUM", _shared_at_ties, "Max")
 MINIMUM = Pointwise("MINIMUM", _shared_at_ties, "Min")
-POWER = Pointwise(
+POWER: Pointwise = Pointwise(
     "POWER",
     lambda dy, y, a, b: [dy * b * POWER(a, b - 1), dy * y * LOG(IF_POSITIVE(abs(a), a, 1))],
     "Pow",
 )
 LESS = Pointwise("LESS", lambda *_: [], _write_mask("Less"))
 EQUAL = Pointwise("EQUAL", lambda *_: [], _write_mask("Equal"))
-IF_POSITIVE = Pointwise(
+IF_POSITIVE: Pointwise = Pointwise(
     "IF_POSITIVE",
     lambda dy, y, test, yes, no: [None, IF_POSITIVE(test, dy, 0), IF_POSITIVE(test, 0, dy)],
     _write_choice,
@@ -110,7 +111,7 @@ IF_POSITIVE = Pointwise(
 ABSOLUTE = Pointwise("ABSOLUTE", lambda dy, y, x: [dy * (LESS(0, x) - LESS(x, 0))], "Abs")
 SQRT = Pointwise("SQRT", lambda dy, y, x: [0.5 * dy / y], "Sqrt")
 EXP = Pointwise("EXP", lambda dy, y, x: [dy * y], "Exp")
-LOG = Pointwise("LOG", lambda dy, y, x: [dy / x], "Log")
+LOG: Pointwise = Pointwise("LOG", lambda dy, y, x: [dy / x], "Log")
 ERF = Pointwise("ERF", lambda dy, y, x: [dy * EXP(x * -x) * (2 / math.sqrt(math.pi))], "Erf")
 
 

@@ -93,7 +93,8 @@ def take(x: Value, indices: Value, axis: int) -> Value:
 
     def scatter(dy: np.ndarray, indices: np.ndarray) -> np.ndarray:
         dx = np.zeros(whole, dy.dtype)
-        np.add.at(dx, (*[slice(None)] * axis, indices), dy)
+        index: Any = (*[slice(None)] * axis, indices)
+        np.add.at(dx, index, dy)
         return dx
 
     def derivative(dy: Value, y: Value, x: Value, indices: Value) -> list[Value | None]:

@@ -113,7 +113,7 @@ def transpose(x: Operand, axes: Sequence[int] = ()) -> Value:
     if sorted(order) != list(range(x.ndim)):
         raise ShapeError(f"{tuple(axes)} does not permute the axes of {x.shape}")
     if isinstance(x.op, Transpose):
-        x, order = x.inputs[0], [x.op.axes[axis] for axis in order]
+        order, x = [x.op.axes[axis] for axis in order], x.inputs[0]
     return x if order == sorted(order) else Transpose(tuple(order))(x)
 
 

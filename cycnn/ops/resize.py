@@ -64,7 +64,7 @@ class Resize(Op):
         if not self.stretches:
             return None
         (x,) = node.inputs
-        scales, region = np.ones(x.ndim, np.float32), np.float32([[0], [1]]).repeat(x.ndim, 1)
+        scales, region = np.ones(x.ndim, np.float32), np.array([[0], [1]], "f4").repeat(x.ndim, 1)
         for stretch in self.stretches:
             scales[stretch.axis], region[:, stretch.axis] = stretch.scale or 1, stretch.region
         roi = region.ravel() if self.filter.crops else None

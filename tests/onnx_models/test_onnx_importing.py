@@ -202,3 +202,44 @@ def test_an_index_out_of_range(path):
     assert model(np.float32([1, -2])).tolist() == [2, 1]
     with pytest.raises(ModelError, match="Gather"):
         model(np.float32([2, 0]))
+
+
+def test_a_norm_without_weights_gets_none(path):
+    fixed = [
+        node("Constant", "", name, value=tensor([n] * 4)) for name, n in [("g", 1.0), ("h", 0.0)]
+    ]
+    assert not build(path, [*fixed, node("InstanceNormalization", "x g h")]).parameters()
+
+
+def write_typed(path, nodes, inputs, output, *initializers):
+    ports = [
+        [onnx.helper.make_tensor_value_info(*port) for port in side] for side in (inputs, [output])
+    ]
+    graph = onnx.helper.make_graph(nodes, "test", *ports, initializers)
+    imports = [onnx.helper.make_opsetid("", 17)]
+    onnx.save(onnx.helper.make_model(graph, opset_imports=imports, ir_version=10), path)
+    return cycnn.load(path)
+
+
+def test_several_inputs_of_several_types(path, rng):
+    nodes = [node("Cast", "pixels", "f", to=1), node("Where", "mask f fill")]
+    inputs = [("pixels", 2, (1, 3)), ("mask", 9, (1, 3)), ("fill", 1, (3,))]
+    model = write_typed(path, nodes, inputs, ("y", 1, (1, 3)))
+    pixels, mask = rng.integers(256, size=(4, 3), dtype="u1"), rng.random((4, 3)) < 0.5
+    fill = np.float32([-1, -2, -3])
+    assert_close(model(pixels, mask, fill), np.where(mask, pixels, fill))
+    assert_close(model(pixels, mask[:1], fill), np.where(mask[:1], pixels, fill))
+    with pytest.raises(ShapeError, match="first sizes"):
+        model(pixels, mask[:2], fill)
+    with pytest.raises(ShapeError, match=r"3 inputs \(pixels, mask, fill\)"):
+        model(pixels)
+
+
+def test_half_precision_is_computed_and_saved_in_float32(path):
+    nodes = [node("Cast", "x", "h", to=10), node("MatMul", "h w")]
+    weight = tensor(np.float16([[300]]), "w")
+    model = write_typed(path, nodes, [("x", 1, ("N", 1))], ("y", 10, ("N", 1)), weight)
+    cycnn.save(model, path)
+    onnx.checker.check_model(path, full_check=True)
+    x = np.float32([[301]])
+    assert model(x).item() == runtime(path)(x)[0].item() == 90300

@@ -1,4 +1,4 @@
-"""Files with odd attributes, settings and wiring give a result or a CycnnError, and nothing else."""
+"""Files with odd attributes, settings and wiring give a result or a CycnnError."""
 
 import os
 import random
