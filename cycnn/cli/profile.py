@@ -1,7 +1,6 @@
 """Time each step of a model's plan."""
 
 import argparse
-import io
 import os
 
 import numpy as np
@@ -24,6 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     """Print the profile of a call on random numbers, and draw it if asked to."""
     from cycnn.inspection.inputs import signature_for
+    from cycnn.inspection.plotting import render
 
     if args.threads:
         cycnn.set_num_threads(args.threads)
@@ -34,9 +34,7 @@ def run(args: argparse.Namespace) -> int:
     result = cycnn.profile(model, *inputs, repeats=args.repeats)
     print(result)
     if args.plot:
-        drawn = io.BytesIO()
-        result.plot().savefig(drawn, format=args.plot[-3:].lower(), dpi=120)
-        write_atomically(args.plot, drawn.getvalue())
+        write_atomically(args.plot, render(result.plot(), args.plot[-3:].lower()))
     return 0
 
 

@@ -13,6 +13,7 @@ from cycnn import nn, ops
 from cycnn.errors import ModelError, ShapeError
 from cycnn.graph import Input, Value, gradients, topological, tracing
 from cycnn.inspection.heatmaps import HeatMap
+from cycnn.inspection.inputs import require_model
 from cycnn.inspection.naming import Recorded, look_up, recorded
 from cycnn.nn.calling import signature_of
 from cycnn.ops.activations import SIGMOID
@@ -48,6 +49,7 @@ def gradcam(
     -------
     list of HeatMap
     """
+    require_model(model)
     return _heat_maps(model, np.asarray(x), stored_labels(model), target, layer)
 
 

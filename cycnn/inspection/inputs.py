@@ -14,6 +14,14 @@ from cycnn.vision.metadata import stored_recipe
 from cycnn.vision.network import PictureNetwork
 
 
+def require_model(model: object) -> None:
+    if not isinstance(model, nn.Module):
+        raise TypeError(
+            "expected a Module, such as cycnn.load(path) or classifier.model, "
+            f"got {type(model).__name__}"
+        )
+
+
 def signature_for(model: nn.Module, shapes: Sequence[Any]) -> Signature:
     """The given shapes, or else those that the model states, with the types that it takes."""
     from cycnn.onnx import OnnxModel
@@ -21,6 +29,9 @@ def signature_for(model: nn.Module, shapes: Sequence[Any]) -> Signature:
     for shape in shapes:
         if np.ndim(shape) != 1 or not all(isinstance(n, int | np.integer) and n > 0 for n in shape):
             raise ShapeError(f"expected a shape such as (1, 3, 224, 224), got {shape!r}")
+    if shapes and model.input_shapes and len(shapes) != len(model.input_shapes):
+        count = len(model.input_shapes)
+        raise ShapeError(f"expected one shape for each input, so {count}, got {len(shapes)}")
     real = model.dtype or np.dtype(np.float32)
     ports = model.document().inputs if isinstance(model, OnnxModel) else []
     others = {index: port.dtype for index, port in enumerate(ports) if port.dtype.kind != "f"}

@@ -8,6 +8,7 @@ from cycnn import nn
 from cycnn.errors import ModelError
 from cycnn.graph import Input, Value, current_trace, tracing
 from cycnn.graph.operator import lift
+from cycnn.inspection.inputs import require_model
 from cycnn.nn.calling import Signature
 
 
@@ -66,8 +67,6 @@ class Recorded(NamedTuple):
 
 def recorded(model: nn.Module, signature: Signature) -> Recorded:
     """The graph of a model outside training, with its names."""
-    if not isinstance(model, nn.Module):
-        raise TypeError(f"expected a model, such as cycnn.load gives, got {type(model).__name__}")
     inputs: list[Value] = [Input(shape, dtype) for shape, dtype in signature]
     with tracing():
         named, result = record(model, inputs)
@@ -105,6 +104,7 @@ class Cut(nn.Module):
 
     def __init__(self, model: nn.Module, *names: str) -> None:
         super().__init__()
+        require_model(model)
         if not names or not all(isinstance(name, str) for name in names):
             raise TypeError(f"Cut takes a model and then one or more names, got {names!r}")
         self.model, self.names, self.input_shapes = model, names, model.input_shapes

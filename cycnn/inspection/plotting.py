@@ -1,6 +1,8 @@
 """A profile as a figure."""
 
+import io
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 from cycnn.errors import CycnnError
@@ -11,7 +13,7 @@ if TYPE_CHECKING:
 
     from cycnn.inspection.profiling import StepTime
 
-_MOST_BARS = 150
+_MOST_BARS = 60
 
 
 def plot_steps(steps: Sequence["StepTime"]) -> "Figure":
@@ -40,4 +42,12 @@ def plot_steps(steps: Sequence["StepTime"]) -> "Figure":
     figure.suptitle(f"{sum(s.seconds for s in steps) * 1e3:.3g} ms in {len(steps)} steps{part}")
     if shown:
         figure.legend(loc="outside lower center", ncols=8, frameon=False)
+    # Until pyplot has run, a notebook does not know how to show a figure.
+    vars(figure)["_repr_png_"] = partial(render, figure, "png")
     return figure
+
+
+def render(figure: "Figure", file_format: str) -> bytes:
+    drawn = io.BytesIO()
+    figure.savefig(drawn, format=file_format)
+    return drawn.getvalue()

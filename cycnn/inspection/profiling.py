@@ -13,6 +13,7 @@ from cycnn import nn
 from cycnn.errors import ShapeError
 from cycnn.graph import Parameter, Shape, Stored, Value
 from cycnn.inspection.algorithms import algorithm_of, kernel_of
+from cycnn.inspection.inputs import require_model
 from cycnn.inspection.naming import Recorded, recorded
 from cycnn.inspection.plotting import plot_steps
 from cycnn.inspection.summaries import shares
@@ -106,6 +107,7 @@ def profile(model: nn.Module, *inputs: ArrayLike, repeats: int = 20) -> Profile:
     repeats : int
         The number of runs, of which each step's median is taken.
     """
+    require_model(model)
     arrays = list(map(np.asarray, inputs))
     if repeats < 1:
         raise ValueError(f"repeats must be at least 1, got {repeats}")

@@ -6,7 +6,7 @@ from typing import ClassVar, NamedTuple
 
 from cycnn import nn
 from cycnn.graph import Parameter, Shape, Value, topological
-from cycnn.inspection.inputs import signature_for
+from cycnn.inspection.inputs import require_model, signature_for
 from cycnn.inspection.naming import Recorded, recorded
 from cycnn.inspection.table import Table, shape_text
 
@@ -75,6 +75,7 @@ def summary(model: nn.Module, *shapes: Sequence[int]) -> Summary:
     >>> cycnn.summary(nn.Sequential(nn.Conv2d(3, 8, 3), nn.ReLU()), (1, 3, 10, 10)).multiply_adds
     13824
     """
+    require_model(model)
     graph = recorded(model, signature_for(model, shapes))
     kinds = _kinds(model)
     layers = [Layer("(input)", x.dtype.name, x.shape, 0, 0) for x in graph.inputs]

@@ -46,6 +46,7 @@ def test_explain(capfd, target):
     ("arguments", "message"),
     [
         (["inspect", "none.onnx"], "none.onnx: No such file"),
+        (["inspect", "m.onnx", "--shape", "1,3", "--shape", "1,3"], "so 1, got 2"),
         (["profile", "m.onnx", "--shape", "1,3,9"], "got (1, 3, 9)"),
         ([*EXPLAIN, "--out", "./a.png"], "would overwrite"),
         ([*EXPLAIN, "--out", "b.png", "--layer", "\x1b"], r"named '\x1b'"),

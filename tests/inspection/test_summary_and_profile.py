@@ -70,6 +70,8 @@ def test_a_recipe_or_the_caller_must_give_the_shape(model):
         cycnn.summary(model)
     with pytest.raises(ShapeError, match="expected a shape"):
         cycnn.summary(model, 1, 3, 10, 10)
+    with pytest.raises(TypeError, match="expected a Module"):
+        cycnn.summary("model.onnx")
     write_metadata(model, preprocess=Recipe((10, 11)))
     assert cycnn.summary(model).layers[0].shape == (1, 3, 10, 11)
 
@@ -101,11 +103,11 @@ def test_names_stay_text():
         assert "<b>" not in table._repr_html_()
 
 
-def test_a_plot_has_a_bar_for_each_step(tmp_path):
+def test_a_plot_has_a_bar_for_each_step():
     pytest.importorskip("matplotlib")
     found = cycnn.profile(Reusing(HOSTILE), np.ones(SHAPE), repeats=1)
     figure = found.plot()
-    figure.savefig(tmp_path / "plot.png")  # the name is not valid as a formula
+    assert figure._repr_png_().startswith(b"\x89PNG")  # the name is not valid as a formula
     widths = sorted(bar.get_width() for bar in figure.axes[0].patches)
     assert widths == pytest.approx(sorted(step.seconds * 1e3 for step in found.steps))
 
