@@ -8,11 +8,18 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from cycnn.cli import classify
-from cycnn.cli.terminal import printable, report
+from cycnn.cli import classify, explain, inspect, profile, train
+from cycnn.cli.terminal import report
 from cycnn.errors import CycnnError
+from cycnn.text import printable
 
-_COMMANDS = {"classify": classify}
+_COMMANDS = {
+    "classify": classify,
+    "explain": explain,
+    "inspect": inspect,
+    "profile": profile,
+    "train": train,
+}
 
 
 class _Parser(argparse.ArgumentParser):

@@ -8,6 +8,8 @@ import numpy as np
 
 from cycnn import ops
 from cycnn.graph import Parameter, Value
+from cycnn.optim.schedules import Schedule
+from cycnn.optim.settings import SettingError, require_number
 
 
 @dataclass
@@ -17,19 +19,46 @@ class Optimizer:
     Parameters
     ----------
     lr : float
+        The learning rate. It may be assigned between steps.
     weight_decay : float
     max_grad_norm : float, optional
         Gradients are scaled down so that their joint L2 norm is at most this.
+    schedule : Schedule, optional
+        Scales `lr` from step to step.
     """
 
     lr: float = 1e-3
     _: KW_ONLY
     weight_decay: float = 0.0
     max_grad_norm: float | None = None
+    schedule: Schedule | None = None
+    #: The steps that a schedule without a length of its own runs over. `Trainer.fit` sets it.
+    span: range | None = field(default=None, init=False, repr=False)
     #: The number of updates made.
     steps: int = field(default=0, init=False, repr=False)
     #: Each parameter's running averages.
     state: dict[Parameter, list[Parameter]] = field(default_factory=dict, init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        self.check()
+
+    def check(self) -> None:
+        """Refuse settings that are out of range."""
+        require_number("lr", self.lr)
+        require_number("weight_decay", self.weight_decay)
+        if self.max_grad_norm is not None:
+            require_number("max_grad_norm", self.max_grad_norm, ends="()")
+        if not isinstance(self.schedule, Schedule | None):
+            raise SettingError(
+                f"schedule must be one such as optim.CosineSchedule(), not {self.schedule!r}"
+            )
+
+    def rate(self) -> float:
+        """The learning rate of the next step."""
+        lr = self.lr * self.schedule.at(self.steps, self.span) if self.schedule else self.lr
+        if not 0 <= lr < math.inf:  # an update is not guarded, so this would ruin the weights
+            require_number("lr", lr)
+        return lr
 
     def structure(self) -> tuple[object, ...]:
         """The settings that are built into a plan."""
@@ -37,7 +66,7 @@ class Optimizer:
 
     def scalars(self) -> list[float]:
         """The numbers that change from step to step, which a plan takes as an input."""
-        return [self.lr]
+        return [self.rate()]
 
     def updates(
         self, gradients: Mapping[Parameter, Value], squared_norm: Value, scalars: Value
@@ -55,9 +84,11 @@ class Optimizer:
     def update(
         self, weight: Parameter, gradient: Value, scalars: Sequence[Value]
     ) -> dict[Parameter, Value]:
+        """New values for one parameter and for its averages."""
         raise NotImplementedError
 
     def averages(self, weight: Parameter, count: int) -> list[Parameter]:
+        """A parameter's running averages, which start at zero."""
         kept = self.state.setdefault(weight, [])
         while len(kept) < count:
             kept.append(Parameter(np.zeros(weight.shape), buffer=True, dtype=weight.dtype))
@@ -77,6 +108,12 @@ class SGD(Optimizer):
     momentum: float = 0.0
     _: KW_ONLY
     nesterov: bool = False
+
+    def check(self) -> None:
+        super().check()
+        require_number("momentum", self.momentum, 0, 1)
+        if self.nesterov and not self.momentum:
+            raise SettingError("nesterov needs a momentum above zero")
 
     def structure(self) -> tuple[object, ...]:
         return *super().structure(), self.momentum, self.nesterov
@@ -100,15 +137,22 @@ class Adam(Optimizer):
     betas: tuple[float, float] = (0.9, 0.999)
     eps: float = 1e-8
 
+    def check(self) -> None:
+        super().check()
+        if np.shape(self.betas) != (2,):
+            raise SettingError(f"betas must be two numbers, not {self.betas!r}")
+        for beta in self.betas:
+            require_number("each of betas", beta, 0, 1)
+        require_number("eps", self.eps, ends="()")
+
     def structure(self) -> tuple[object, ...]:
         return *super().structure(), *self.betas, self.eps
 
     def scalars(self) -> list[float]:
         # Both bias corrections move into the step size and epsilon, to leave one division.
-        step, (first, second) = self.steps + 1, self.betas
+        lr, step, (first, second) = self.rate(), self.steps + 1, self.betas
         root = math.sqrt(1 - second**step)
-        size = -self.lr * root / (1 - first**step)
-        return [size, self.eps * root, 1 - self.lr * self.weight_decay]
+        return [-lr * root / (1 - first**step), self.eps * root, 1 - lr * self.weight_decay]
 
     def update(
         self, weight: Parameter, gradient: Value, scalars: Sequence[Value]

@@ -1,55 +1,113 @@
-"""One training step as one plan: forward, loss, backward and update."""
+"""One training step as one plan: forward, loss, backward and update. And its like for scoring."""
 
 import functools
+import math
 import operator
 
 import numpy as np
 
-from cycnn.errors import CycnnError
+from cycnn.errors import CycnnError, ModelError, ShapeError
 from cycnn.graph import Input, Shape, constant, gradients, tracing
 from cycnn.nn import Module
-from cycnn.nn.calling import Signature, trace_module
+from cycnn.nn.calling import signature_of, trace_module
 from cycnn.nn.random import new_seed
-from cycnn.ops.eager import as_input
+from cycnn.ops.eager import as_input, input_dtype
 from cycnn.optim import Optimizer
-from cycnn.plan import Stage, compile_stages
+from cycnn.plan import Stage, compile_graph, compile_stages
+from cycnn.plan.executable import Halted
 from cycnn.training.losses import Loss
 
 _NO_SEED = np.zeros(1, np.uint64)
 
 
-class StepPlan:
-    """Raises `plan.executable.Halted`, having changed nothing, if a loss or gradient is not finite."""
+class NotFiniteError(CycnnError, FloatingPointError):
+    """A training step met a loss or a gradient that is not finite, and changed nothing."""
+
+
+def check_lengths(x: np.ndarray, targets: np.ndarray) -> None:
+    """Refuse samples and targets that do not pair up."""
+    if not x.ndim or not targets.ndim:
+        raise ShapeError(f"samples and targets need a batch axis, got {x.shape}, {targets.shape}")
+    if len(x) != len(targets):
+        raise ShapeError(f"there are {len(x)} samples but {len(targets)} targets")
+    if not x.size or not targets.size:
+        raise ShapeError(f"there are no samples: the shapes are {x.shape} and {targets.shape}")
+
+
+class LossGraph:
+    """A model and its loss, traced for batches like a given one."""
 
     def __init__(
-        self,
-        model: Module,
-        optimizer: Optimizer,
-        loss: Loss,
-        signature: Signature,
-        targets: np.ndarray,
+        self, model: Module, loss: Loss, x: np.ndarray, targets: np.ndarray, training: bool
     ) -> None:
-        inputs, (output,), trace, _ = trace_module(model, signature, training=True)
-        self.output_shape: Shape = output.shape
+        check_lengths(x, targets)
+        inputs, outputs, self.trace, _ = trace_module(model, signature_of(model, [x]), training)
+        if len(outputs) != 1:
+            raise ModelError(f"a Trainer needs a model with one output, not {len(outputs)}")
+        (output,) = outputs
+        input_dtype(targets, output.dtype)  # refuses text and objects
         loss.check(targets, output.shape)
+        self.inputs = [*inputs, Input(targets.shape, output.dtype)]
+        with tracing():
+            self.value, self.scores = loss(output, self.inputs[1]), loss.scores(output)
+
+
+class _Plan:
+    def __init__(self, graph: LossGraph, loss: Loss) -> None:
+        self._loss, (self._given, self._real) = loss, [x.dtype for x in graph.inputs]
+        self._output_shape: Shape = graph.scores.shape
+
+
+class StepPlan(_Plan):
+    """Updates a model from a batch, and returns the loss before it."""
+
+    def __init__(
+        self, model: Module, optimizer: Optimizer, loss: Loss, x: np.ndarray, targets: np.ndarray
+    ) -> None:
+        graph = LossGraph(model, loss, x, targets, training=True)
+        super().__init__(graph, loss)
         parameters = [parameter for parameter in model.parameters() if parameter.trainable]
         if not parameters:
             raise CycnnError("the model has no parameters to train: all are frozen, or it has none")
-        wanted = Input(targets.shape, output.dtype)
-        scalars = Input((len(optimizer.scalars()),), output.dtype)
+        optimizer.check()  # a setting may have been assigned since it was made
+        value, trace = graph.value, graph.trace
+        scalars = Input((len(optimizer.scalars()),), self._real)
         with tracing():
-            value = loss(output, wanted)
             found = gradients({value: constant(1, value.dtype)}, parameters)
             norm = functools.reduce(operator.add, [(g * g).sum() for g in found])
             updates = optimizer.updates(dict(zip(parameters, found, strict=True)), norm, scalars)
             guard = value + norm
-        inputs += [wanted, scalars, trace.seed]
+        inputs = [*graph.inputs, scalars, trace.seed]
         (self._run,) = compile_stages([Stage(inputs, [value], trace.updates | updates, guard)])
-        self._dtypes, self._real = [x.dtype for x in inputs], output.dtype
-        self._random = trace.draws > 0
+        self._optimizer, self._random = optimizer, trace.draws > 0
 
-    def __call__(self, arrays: list[np.ndarray], scalars: list[float]) -> float:
-        """Step on the model's inputs followed by the targets, and return the loss before it."""
+    def __call__(self, x: np.ndarray, targets: np.ndarray) -> float:
+        self._loss.check(targets, self._output_shape)
+        optimizer, real = self._optimizer, self._real
+        scalars = np.array(optimizer.scalars(), real)
         seed = new_seed() if self._random else _NO_SEED
-        numbers = np.array(scalars, self._real)
-        return float(self._run(*map(as_input, arrays, self._dtypes), numbers, seed)[0])
+        try:
+            (value,) = self._run(as_input(x, self._given), as_input(targets, real), scalars, seed)
+        except Halted as halt:
+            lost = float(halt.outputs[0])
+            cause = "a gradient is not finite" if math.isfinite(lost) else f"the loss is {lost}"
+            raise NotFiniteError(
+                f"step {optimizer.steps + 1}: {cause}, so the weights stay as they were before it; "
+                "look for NaN in the data, or lower the learning rate"
+            ) from None
+        optimizer.steps += 1
+        return float(value)
+
+
+class ScorePlan(_Plan):
+    """Gives a batch's loss and accuracy, outside training."""
+
+    def __init__(self, model: Module, loss: Loss, x: np.ndarray, targets: np.ndarray) -> None:
+        graph = LossGraph(model, loss, x, targets, training=False)
+        super().__init__(graph, loss)
+        self._run = compile_graph(graph.inputs, [graph.value, graph.scores])
+
+    def __call__(self, x: np.ndarray, targets: np.ndarray) -> tuple[float, float | None]:
+        self._loss.check(targets, self._output_shape)
+        value, scores = self._run(as_input(x, self._given), as_input(targets, self._real))
+        return float(value), self._loss.accuracy(scores, targets)
