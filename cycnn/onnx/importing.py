@@ -105,13 +105,11 @@ class OnnxModel(Module):
         values: dict[str, Value] = {k: Constant(v) for k, v in document.initializers.items()}
         values |= self._weights | given
         batch = _batch_for(document.inputs, values, replay)
-        made = {}
         for node in document.nodes:
             results = (batch or replay)(node, [values.get(name) for name in node.inputs])
             for name, y in zip(node.outputs, results, strict=False):
                 if name:
-                    values[name] = made[name] = y
-        trace.named |= made
+                    values[name] = trace.named[name] = y
         outputs = [
             replay.in_precision(batch.output(p.name, values[p.name]) if batch else values[p.name])
             for p in document.outputs

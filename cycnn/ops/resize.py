@@ -158,7 +158,7 @@ def interpolate(
     ----------
     x : array of shape (batch, channels, ...)
     size, scale_factor : a number, or one for each axis
-        Give one of the two.
+        Give one of the two. An axis that keeps its size is left as it is.
     mode : "nearest", "linear", "bilinear" or "bicubic"
     align_corners : bool
         Whether the centres of the corner pixels stay in place, rather than their outer edges.

@@ -8,7 +8,7 @@ from cycnn.errors import ShapeError
 MODES = [("nearest", None)] + [
     (m, corners) for m in ("bilinear", "bicubic") for corners in (False, True)
 ]
-TARGETS = [{"scale_factor": s} for s in (1, 2, (3, 1), 0.5, (1.7, 0.7), 1.05)]
+TARGETS = [{"scale_factor": s} for s in (1, 2, (3, 1), 0.5, (1.7, 0.7))]
 TARGETS += [{"size": size} for size in (1, (20, 14), (23, 5), (10, 30))]
 
 
@@ -38,6 +38,7 @@ def test_signals(length, size, rng):
 
 def test_known_values():
     x = np.float32([[[0, 4]]])
+    assert ops.interpolate(x, scale_factor=1.2, mode="linear").ravel().tolist() == [0, 4]
     assert ops.interpolate(x, 4).ravel().tolist() == [0, 0, 4, 4]
     assert ops.interpolate(x, 4, mode="linear").ravel().tolist() == [0, 1, 3, 4]
     assert ops.interpolate(x, 3, mode="linear", align_corners=True).ravel().tolist() == [0, 2, 4]

@@ -56,7 +56,7 @@ def with_settings_stored(model, arrays):
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
-def test_node(case, path, record_property):
+def test_node(case, path, request):
     inputs, expected = (list(map(as_array, items)) for items in case.data_sets[0])
     inputs = with_settings_stored(case.model, inputs)
     onnx.save(case.model, path)
@@ -65,7 +65,7 @@ def test_node(case, path, record_property):
     except ModelError as error:
         if not re.search("|".join(REASONS), str(error)):
             raise
-        record_property("refused", str(error))
+        request.node.user_properties.append(("refused", str(error)))
         return
     halves = any(
         p.type.tensor_type.elem_type in (10, 16)
