@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from difflib import get_close_matches
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 from cycnn import nn
 from cycnn.errors import ModelError
@@ -29,11 +29,6 @@ class _Recorder(dict[str, Value]):
         super().__setitem__(name if call == 1 else f"{name}#{call}", value)
         if self.wanted and self.wanted <= self.keys():
             raise _Reached(self)
-
-    def __ior__(self, values: Mapping[str, Value]) -> Self:  # type: ignore[override,misc]
-        for name, value in values.items():
-            self[name] = value
-        return self
 
 
 def record(
