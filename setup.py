@@ -29,8 +29,18 @@ FLAGS = [
     "-ffp-contract=off",  # the kernels ask for each fused multiply-add themselves
     "-fno-math-errno",
     "-fno-wrapv",
+    "-Wno-unused-function",
     "-DCYTHON_INLINE=inline __attribute__((always_inline))",
     "-DPy_LIMITED_API=0x030B0000",
+]
+# GCC alone takes these. Without them it leaves large tiles rolled, spends a tile's row pointers on
+# induction variables, and turns short vector loops into calls of memset.
+GCC_FLAGS = [
+    "--param=max-completely-peel-times=32",
+    "--param=max-completely-peeled-insns=1000",
+    "-fno-ivopts",
+    "-fno-tree-loop-distribute-patterns",
+    "-fno-tree-slp-vectorize",
 ]
 SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"] if SANITIZE else []
 
@@ -75,10 +85,11 @@ def builds_of(native: Extension) -> list[Extension]:
 
 class BuildKernels(build_ext):
     def build_extensions(self) -> None:
-        if self.has_openmp():
-            for built in self.extensions:
-                built.extra_compile_args = [*built.extra_compile_args, "-fopenmp"]
-                built.extra_link_args = [*built.extra_link_args, "-fopenmp"]
+        openmp = ["-fopenmp"] if self.accepts(["-fopenmp"], "#include <omp.h>") else []
+        tuning = GCC_FLAGS if self.accepts(["-Werror", *GCC_FLAGS]) else []
+        for built in self.extensions:
+            built.extra_compile_args = [*built.extra_compile_args, *openmp, *tuning]
+            built.extra_link_args = [*built.extra_link_args, *openmp]
         self.parallel = os.cpu_count()
         super().build_extensions()
 
@@ -88,13 +99,13 @@ class BuildKernels(build_ext):
         own.build_temp = os.path.join(self.build_temp, built.name)
         build_ext.build_extension(own, built)
 
-    def has_openmp(self) -> bool:
+    def accepts(self, flags: list[str], header: str = "") -> bool:
         with tempfile.TemporaryDirectory() as folder:
             source = Path(folder, "probe.c")
-            source.write_text("#include <omp.h>\nint main(void) { return omp_get_max_threads(); }")
+            source.write_text(f"{header}\nint main(void) {{ return 0; }}\n")
             try:
-                objects = self.compiler.compile([str(source)], folder, extra_postargs=["-fopenmp"])
-                self.compiler.link_executable(objects, "probe", folder, extra_postargs=["-fopenmp"])
+                objects = self.compiler.compile([str(source)], folder, extra_postargs=flags)
+                self.compiler.link_executable(objects, "probe", folder, extra_postargs=flags)
             except (CompileError, LinkError):
                 return False
         return True

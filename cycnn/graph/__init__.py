@@ -3,7 +3,7 @@
 from cycnn.graph.gradients import gradients
 from cycnn.graph.operator import Op
 from cycnn.graph.parameter import Parameter
-from cycnn.graph.rewriting import expand, fuse, rewrite, topological
+from cycnn.graph.rewriting import expand, fuse, rewrite, simplify, topological
 from cycnn.graph.tracing import Trace, current_trace, tracing
 from cycnn.graph.value import Constant, Input, Operand, Shape, Stored, Value, constant
 
@@ -23,6 +23,7 @@ __all__ = [
     "fuse",
     "gradients",
     "rewrite",
+    "simplify",
     "topological",
     "tracing",
 ]

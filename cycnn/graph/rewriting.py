@@ -70,22 +70,28 @@ def expand(outputs: Sequence[Value], keep: Callable[[Op], bool] = lambda op: Fal
     return rewrite(outputs, lambda v: v.op.expand(v) if v.op and not keep(v.op) else None)
 
 
+def simplify(outputs: Sequence[Value]) -> list[Value]:
+    """Apply each operator's own simplifications. The result can still be differentiated."""
+    return _rewrite_by_use(
+        outputs, lambda node, private: node.op and node.op.simplify(node, private)
+    )
+
+
 def fuse(outputs: Sequence[Value]) -> list[Value]:
-    """Simplify, then let operators absorb their consumers."""
+    """Let operators absorb their only consumers."""
 
-    def private(value: Value) -> bool:
-        return uses[value] <= 1
-
-    def simplify(node: Value) -> Value | None:
-        return node.op.simplify(node, private) if node.op else None
-
-    def absorb(node: Value) -> Value | None:
+    def absorb(node: Value, private: Callable[[Value], bool]) -> Value | None:
         for value in node.inputs:
             if value.op and private(value) and (fused := value.op.absorb(value, node)) is not None:
                 return fused
         return None
 
-    for rule in (simplify, absorb):
-        uses = Counter([*outputs, *(x for node in topological(outputs) for x in node.inputs)])
-        outputs = rewrite(outputs, rule, uses)
-    return list(outputs)
+    return _rewrite_by_use(outputs, absorb)
+
+
+def _rewrite_by_use(
+    outputs: Sequence[Value], rule: Callable[[Value, Callable[[Value], bool]], Value | None]
+) -> list[Value]:
+    """One check guards every fusion: is this intermediate value needed anywhere else?"""
+    uses = Counter([*outputs, *(x for node in topological(outputs) for x in node.inputs)])
+    return rewrite(outputs, lambda node: rule(node, lambda value: uses[value] <= 1), uses)

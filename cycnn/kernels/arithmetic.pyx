@@ -8,11 +8,6 @@ cpdef enum Opcode:
     LEAKY_RELU, SIGMOID, TANH, SILU, GELU, HARD_SIGMOID, HARD_SWISH
 
 
-cdef struct Operand:
-    const real* data
-    Py_ssize_t step  # LANES, or 0 to use one vector over and over
-
-
 cdef inline vec exp_parts(vec x, vec* half_scale) noexcept nogil:
     """Write e^x as (1 + result) * 2 * half_scale. Halving lets the scale overflow at the right x."""
     cdef vec rounder = splat(1.5 * (1LL << MANTISSA_BITS))
@@ -127,44 +122,44 @@ cdef inline vec evaluate(Opcode opcode, vec a, vec b, vec c) noexcept nogil:
     return by_lane(opcode, a, b)
 
 
-cdef inline bint loop_if(Opcode known, Opcode opcode, real* out, Py_ssize_t count,
-                         Operand a, Operand b, Operand c) noexcept nogil:
-    cdef Py_ssize_t i
+cdef inline bint loop_if(Opcode known, Opcode opcode, real* a, int vectors, const real* b,
+                         const real* c, int step) noexcept nogil:
+    cdef int v
     if opcode != known:
         return False
-    for i in range(ceil_div(count, LANES)):
-        store(out + i * LANES, evaluate(known, load(a.data + i * a.step),
-                                        load(b.data + i * b.step), load(c.data + i * c.step)))
+    for v in range(vectors):
+        store(a + v * LANES,
+              evaluate(known, load(a + v * LANES), load(b + v * step), load(c + v * step)))
     return True
 
 
-cdef void operate(Opcode op, real* out, Py_ssize_t n, Operand a, Operand b,
-                  Operand c) noexcept nogil:
-    """Apply one operation to `n` numbers, rounded up to whole vectors, in a loop of its own."""
-    <void>(loop_if(ADD, op, out, n, a, b, c)
-           or loop_if(SUBTRACT, op, out, n, a, b, c)
-           or loop_if(MULTIPLY, op, out, n, a, b, c)
-           or loop_if(DIVIDE, op, out, n, a, b, c)
-           or loop_if(MULTIPLY_ADD, op, out, n, a, b, c)
-           or loop_if(MAXIMUM, op, out, n, a, b, c)
-           or loop_if(MINIMUM, op, out, n, a, b, c)
-           or loop_if(POWER, op, out, n, a, b, c)
-           or loop_if(LESS, op, out, n, a, b, c)
-           or loop_if(EQUAL, op, out, n, a, b, c)
-           or loop_if(IF_POSITIVE, op, out, n, a, b, c)
-           or loop_if(CLAMP, op, out, n, a, b, c)
-           or loop_if(ABSOLUTE, op, out, n, a, b, c)
-           or loop_if(SQRT, op, out, n, a, b, c)
-           or loop_if(EXP, op, out, n, a, b, c)
-           or loop_if(LOG, op, out, n, a, b, c)
-           or loop_if(ERF, op, out, n, a, b, c)
-           or loop_if(LEAKY_RELU, op, out, n, a, b, c)
-           or loop_if(SIGMOID, op, out, n, a, b, c)
-           or loop_if(TANH, op, out, n, a, b, c)
-           or loop_if(SILU, op, out, n, a, b, c)
-           or loop_if(GELU, op, out, n, a, b, c)
-           or loop_if(HARD_SIGMOID, op, out, n, a, b, c)
-           or loop_if(HARD_SWISH, op, out, n, a, b, c))
+cdef void operate(Opcode op, real* a, int n, const real* b, const real* c, int step) noexcept nogil:
+    """Apply one operation to `n` vectors in place, in a loop of its own.
+
+    The other operands advance by `step`: LANES, or 0 to use one vector throughout.
+    """
+    <void>(loop_if(SILU, op, a, n, b, c, step)
+           or loop_if(HARD_SWISH, op, a, n, b, c, step)
+           or loop_if(SIGMOID, op, a, n, b, c, step)
+           or loop_if(LEAKY_RELU, op, a, n, b, c, step)
+           or loop_if(DIVIDE, op, a, n, b, c, step)
+           or loop_if(SQRT, op, a, n, b, c, step)
+           or loop_if(EXP, op, a, n, b, c, step)
+           or loop_if(GELU, op, a, n, b, c, step)
+           or loop_if(TANH, op, a, n, b, c, step)
+           or loop_if(ERF, op, a, n, b, c, step)
+           or loop_if(HARD_SIGMOID, op, a, n, b, c, step)
+           or loop_if(MAXIMUM, op, a, n, b, c, step)
+           or loop_if(MINIMUM, op, a, n, b, c, step)
+           or loop_if(LESS, op, a, n, b, c, step)
+           or loop_if(EQUAL, op, a, n, b, c, step)
+           or loop_if(ABSOLUTE, op, a, n, b, c, step)
+           or loop_if(POWER, op, a, n, b, c, step)
+           or loop_if(LOG, op, a, n, b, c, step)
+           or loop_if(ADD, op, a, n, b, c, step)
+           or loop_if(SUBTRACT, op, a, n, b, c, step)
+           or loop_if(MULTIPLY, op, a, n, b, c, step)
+           or loop_if(IF_POSITIVE, op, a, n, b, c, step))
 
 
 cdef inline vec combine(bint maximum, vec a, vec b) noexcept nogil:

@@ -13,20 +13,20 @@ cdef class Conv(Kernel):
     cdef Py_ssize_t[::1] taps
     cdef Py_ssize_t splits, starts_offset, targets_offset
 
-    def __init__(self, x, weights, out, bias, addend, activation, pooling, window, block, splits):
+    def __init__(self, x, weights, out, epilogue, window, block, splits):
         groups = weights.shape[0]
         require(x.shape[3] % groups == 0 and out.shape[3] % groups == 0, "whole groups")
         self.weights = panels_of(weights, out.shape[3] // groups)
-        self.bind(x, out, bias, addend, activation, pooling, window, block, splits, 0)
+        self.bind(x, out, epilogue, window, block, splits, 0)
         self.taps = taps_of(&self.sweep, x.shape[3] // groups)
         require(self.taps.shape[0] == 2 * self.weights.depth, "a weight for each tap")
 
-    cdef int bind(self, x, out, bias, addend, activation, pooling, window, block, splits,
+    cdef int bind(self, x, out, epilogue, window, block, splits,
                   vector_channels) except -1:
-        cdef Py_ssize_t scale = 2 if pooling else 1
         require(x.shape[0] == out.shape[0] and splits > 0, "equal batches")
         self.out = channels_last(out)
-        self.epilogue = epilogue_of(out, bias, addend, activation, pooling)
+        self.epilogue = epilogue_of(out, epilogue)
+        scale = 2 if self.epilogue.pooling else 1
         self.sweep = sweep_of(self, x, window, self.out.height * scale, self.out.width * scale,
                               (block[0], block[1] * scale, block[2] * scale), vector_channels)
         self.starts_offset = self.reserve(table_bytes(&self.sweep.grid))
@@ -48,8 +48,7 @@ cdef class Conv(Kernel):
         product.taps = &self.taps[self.weights.depth if staged else 0]
         product.rows = block.images * block.rows * block.columns
         if self.epilogue.pooling:
-            block = Block(block.image, block.images, block.row // 2, block.rows // 2,
-                          block.column // 2, block.columns // 2)
+            block = scaled(block, 1, 2)
             for i in range(list_pixels(targets, block, source, 2 * down, 2 * across)):
                 corner = targets[i]
                 starts[4 * i], starts[4 * i + 1] = corner, corner + beside
@@ -60,6 +59,17 @@ cdef class Conv(Kernel):
         return shifted(located(self.epilogue, frame),
                        pixel_offset(&self.out, block.image, block.row, block.column), 0)
 
+    cdef Lookahead* expect_next(self, Lookahead* ahead, Py_ssize_t task, Py_ssize_t tiles,
+                                const Frame* frame) noexcept nogil:
+        cdef Block block
+        expect_nothing(ahead)
+        if self.splits == 1 and task + 1 < self.tasks:
+            block = block_at(&self.sweep.grid, task + 1)
+            expect_input(ahead, &self.sweep, block, frame)
+            expect_output(ahead, &self.out, located(self.epilogue, frame),
+                          scaled(block, 1, 2 if self.epilogue.pooling else 1))
+        return paced(ahead, tiles)
+
     cdef void run(self, Py_ssize_t task, const Frame* frame) noexcept nogil:
         cdef Block block = block_at(&self.sweep.grid, task % self.sweep.grid.blocks)
         cdef Py_ssize_t split = task // self.sweep.grid.blocks
@@ -69,6 +79,8 @@ cdef class Conv(Kernel):
         cdef Image x = input_under(&self.sweep, block, 0, self.sweep.source.channels, frame)
         cdef Py_ssize_t groups = self.weights.matrices, panels = groups * self.weights.count
         cdef Py_ssize_t index, group, panel
+        cdef Lookahead ahead
+        product.ahead = self.expect_next(&ahead, task, panels * tiles_in(product.rows), frame)
         for index in range(share(panels, split, self.splits),
                            share(panels, split + 1, self.splits)):
             group, panel = index // self.weights.count, index % self.weights.count
@@ -93,6 +105,7 @@ cdef class ConvGradient(Kernel):
     cdef Image dy, out
     cdef Py_ssize_t[::1] taps, targets
     cdef Py_ssize_t groups, width, splits, pixels_offset, panel_offset
+    cdef bint dy_is_panel
 
     def __init__(self, x, dy, out, groups, width, window, block, splits):
         require(x.shape[3] % groups == 0 and dy.shape[3] % groups == 0, "whole groups")
@@ -110,6 +123,9 @@ cdef class ConvGradient(Kernel):
         require(width % LANES == 0 and 0 < width <= TILE_VECTORS * LANES, "panels one tile wide")
         self.targets = offsets([self.out.width], [self.out.pixel_step])
         self.groups, self.width, self.splits = groups, width, splits
+        # Rows of a wide array would fall in a few cache sets.
+        self.dy_is_panel = (dy.flags.c_contiguous and self.dy.channels <= 192
+                            and self.dy.channels // (1 if vector_channels else groups) % LANES == 0)
         self.pixels_offset = self.reserve(table_bytes(&self.sweep.grid))
         self.panel_offset = self.reserve(
             table_bytes(&self.sweep.grid) // sizeof(Py_ssize_t) * width * sizeof(real))
@@ -122,12 +138,18 @@ cdef class ConvGradient(Kernel):
         cdef real* out = locate(frame, self.out.data) + chunk * self.out.image_step
         cdef Py_ssize_t* pixels = <Py_ssize_t*>(frame.scratch + self.pixels_offset)
         cdef Product product
+        cdef Py_ssize_t panels = ceil_div(self.dy.channels, self.width * self.splits)
+        cdef Lookahead ahead
         cdef Block block
         cdef bint staged
         product.rows, product.targets, product.taps = self.out.width, &self.targets[0], pixels
-        product.weights = <real*>(frame.scratch + self.panel_offset)
-        product.weight_step = self.width
         for index in range(first, share(self.sweep.grid.blocks, chunk + 1, self.out.count)):
+            expect_nothing(&ahead)
+            if index + 1 < self.sweep.grid.blocks:
+                block = block_at(&self.sweep.grid, index + 1)
+                expect_input(&ahead, &self.sweep, block, frame)
+                expect_block(&ahead, &self.dy, locate(frame, self.dy.data), block)
+            product.ahead = paced(&ahead, panels * tiles_in(product.rows))
             block = block_at(&self.sweep.grid, index)
             staged = is_staged(&self.sweep, block)
             product.starts = &self.taps[product.rows if staged else 0]
@@ -148,14 +170,20 @@ cdef class ConvGradient(Kernel):
             product.source = x.data + group * (x.channels // self.groups) * x.channel_step
             product.columns = min(self.width, outputs - channel)
             product.epilogue = shifted(epilogue, 0, group * outputs + channel)
-            self.pack_dy(product, block, group * outputs + channel, frame)
+            self.take_dy(product, block, group * outputs + channel, frame)
             multiply(product)
 
-    cdef void pack_dy(self, const Product* product, Block block, Py_ssize_t channel,
+    cdef void take_dy(self, Product* product, Block block, Py_ssize_t channel,
                       const Frame* frame) noexcept nogil:
+        """Make a block of `dy` the product's right-hand panel: in place, if it is one already."""
         cdef real* dy = locate(frame, self.dy.data) + channel * self.dy.channel_step
-        cdef real* to = <real*>product.weights
+        cdef real* to = <real*>(frame.scratch + self.panel_offset)
         cdef Py_ssize_t image, row
+        if self.dy_is_panel and (block.columns == self.dy.width or block.rows == 1):
+            product.weights = dy + pixel_offset(&self.dy, block.image, block.row, block.column)
+            product.weight_step = self.dy.pixel_step
+            return
+        product.weights, product.weight_step = to, self.width
         for image in range(block.image, block.image + block.images):
             for row in range(block.row, block.row + block.rows):
                 copy_plane(Plane(to, self.width, 1),

@@ -11,10 +11,10 @@ cdef void multiply_lanewise(const Product* product) noexcept nogil:
 cdef class Depthwise(Conv):
     """Takes weights in panels of [1, panel, filter row and column, one or two vectors]."""
 
-    def __init__(self, x, weights, out, bias, addend, activation, pooling, window, block, splits):
+    def __init__(self, x, weights, out, epilogue, window, block, splits):
         self.weights = panels_of(weights, out.shape[3])
         require(x.shape[3] == out.shape[3] and self.weights.width <= 2 * LANES, "narrow panels")
-        self.bind(x, out, bias, addend, activation, pooling, window, block, splits,
+        self.bind(x, out, epilogue, window, block, splits,
                   self.weights.width)
         self.taps = taps_of(&self.sweep, 1)
         require(self.taps.shape[0] == 2 * self.weights.depth, "a weight for each tap")
@@ -26,6 +26,9 @@ cdef class Depthwise(Conv):
         cdef Product product
         cdef Epilogue epilogue = self.tabulate(&product, block, frame)
         cdef Py_ssize_t panel, channel
+        cdef Lookahead ahead
+        product.ahead = self.expect_next(&ahead, task, self.weights.count * tiles_in(product.rows),
+                                         frame)
         for panel in range(share(self.weights.count, split, self.splits),
                            share(self.weights.count, split + 1, self.splits)):
             channel = panel * self.weights.width
@@ -51,5 +54,5 @@ cdef class DepthwiseGradient(ConvGradient):
             product.columns = min(self.width, self.groups - channel)
             product.source = input_under(&self.sweep, block, channel, product.columns, frame).data
             product.epilogue = shifted(epilogue, 0, channel)
-            self.pack_dy(product, block, channel, frame)
+            self.take_dy(product, block, channel, frame)
             multiply_lanewise(product)

@@ -8,44 +8,48 @@ cdef enum:
 
 
 cdef struct Epilogue:
-    # out = pool(activation(sums + bias + addend)); the addend is laid out like `out`.
+    # out = pool(activation(sums + bias + addend)), and zero wherever `gate` is not positive.
+    # The addend and the gate are laid out like `out`.
     real* out
     const real* bias
     const real* addend
+    const real* gate
     Opcode activation
     real first, second  # the activation's other operands
     Pooling pooling
 
 
-cdef Epilogue epilogue_of(const real[:, :, :, :] out, const real[::1] bias,
-                          const real[:, :, :, :] addend, activation, Pooling pooling) except *:
-    cdef Epilogue epilogue = storing(<real*>&out[0, 0, 0, 0], False)
-    cdef int axis
-    epilogue.activation, epilogue.first, epilogue.second = activation
-    epilogue.pooling = pooling
+cdef Epilogue epilogue_of(out, settings) except *:
+    """The settings are `(bias, addend, gate, activation, first, second, pooling)`."""
+    cdef Epilogue epilogue = storing(image_of(out).data, False)
+    cdef const real[::1] bias = settings[0]
+    epilogue.activation, epilogue.first, epilogue.second, epilogue.pooling = settings[3:]
     if bias is not None:
         require(bias.shape[0] == out.shape[3], "a bias for each channel")
         epilogue.bias = &bias[0]
-    if addend is not None:
-        require(not pooling, "either an addend or pooling")
-        for axis in range(4):
-            require(addend.shape[axis] == out.shape[axis]
-                    and (out.shape[axis] == 1 or addend.strides[axis] == out.strides[axis]),
-                    "an addend that is laid out like the output")
-        epilogue.addend = &addend[0, 0, 0, 0]
+    epilogue.addend, epilogue.gate = laid_out_like(out, settings[1]), laid_out_like(out, settings[2])
+    require(not (epilogue.pooling and (epilogue.addend or epilogue.gate)), "no more with pooling")
     return epilogue
+
+
+cdef const real* laid_out_like(out, array) except? NULL:
+    if array is None:
+        return NULL
+    require((array.shape, array.strides) == (out.shape, out.strides), "the output's layout")
+    return image_of(array).data
 
 
 cdef inline Epilogue storing(real* out, bint accumulate) noexcept nogil:
     """The epilogue that only writes its sums, or adds them to what is there."""
     cdef const real* addend = out if accumulate else NULL
-    return Epilogue(out, NULL, addend, NOTHING, 0, 0, NO_POOL)
+    return Epilogue(out, NULL, addend, NULL, NOTHING, 0, 0, NO_POOL)
 
 
 cdef inline Epilogue located(Epilogue epilogue, const Frame* frame) noexcept nogil:
     epilogue.out = locate(frame, epilogue.out)
     epilogue.bias = locate(frame, epilogue.bias)
     epilogue.addend = locate(frame, epilogue.addend)
+    epilogue.gate = locate(frame, epilogue.gate)
     return epilogue
 
 
@@ -56,6 +60,8 @@ cdef inline Epilogue shifted(Epilogue epilogue, Py_ssize_t offset,
         epilogue.bias += channel
     if epilogue.addend:
         epilogue.addend += offset + channel
+    if epilogue.gate:
+        epilogue.gate += offset + channel
     return epilogue
 
 
@@ -63,10 +69,9 @@ cdef inline vec bias_at(const Epilogue* epilogue, int vector, int some) noexcept
     return load_some(epilogue.bias + vector * LANES, some) if epilogue.bias else splat(0)
 
 
-cdef void activate(const Epilogue* epilogue, real* values, int count) noexcept nogil:
+cdef void activate(const Epilogue* epilogue, real* values, int vectors) noexcept nogil:
     cdef vec first = splat(epilogue.first), second = splat(epilogue.second)
-    operate(epilogue.activation, values, count, Operand(values, LANES),
-            Operand(<real*>&first, 0), Operand(<real*>&second, 0))
+    operate(epilogue.activation, values, vectors, <real*>&first, <real*>&second, 0)
 
 
 cdef inline void emit(int rows, int vectors, bint gaps, vec* sums, const Epilogue* epilogue,
@@ -78,36 +83,62 @@ cdef inline void emit(int rows, int vectors, bint gaps, vec* sums, const Epilogu
     """
     cdef real* out = epilogue.out
     cdef const real* addend = epilogue.addend
+    cdef const real* gate = epilogue.gate
     cdef real[MAX_SUMS * LANES] spilled
-    cdef vec low, high
-    cdef int r, v, i
+    cdef int i
+    if rows % 4 == 0 and epilogue.pooling == MAX_POOL and epilogue.activation in (CLAMP, NOTHING):
+        # A clamp commutes with a maximum, and has a quarter of the work after it.
+        pool_tile(rows, vectors, MAX_POOL, sums)
+        if epilogue.activation:
+            clamp_tile(rows // 4 * vectors, sums, epilogue)
+        store_tile(rows // 4, vectors, gaps, sums, out, targets, last_lanes)
+        return
     if addend:
-        for r in range(rows):
-            for v in range(vectors if not gaps or targets[r] >= 0 else 0):
-                sums[r * vectors + v] = sums[r * vectors + v] + load_some(
-                    addend + targets[r] + v * LANES, last_lanes if v == vectors - 1 else LANES)
-    if epilogue.activation == CLAMP:
-        low, high = splat(epilogue.first), splat(epilogue.second)
         for i in range(rows * vectors):
-            sums[i] = at_least(sums[i], low)
-        if epilogue.second < INFINITY:
-            for i in range(rows * vectors):
-                sums[i] = at_most(sums[i], high)
+            sums[i] = sums[i] + beside(addend, i, vectors, gaps, targets, last_lanes)
+    if epilogue.activation == CLAMP:
+        clamp_tile(rows * vectors, sums, epilogue)
     elif epilogue.activation:
         # A copy goes to the shared loop: were `sums` passed, it could not live in registers.
         for i in range(rows * vectors):
             store(spilled + i * LANES, sums[i])
-        activate(epilogue, spilled, rows * vectors * LANES)
+        activate(epilogue, spilled, rows * vectors)
         for i in range(rows * vectors):
             sums[i] = load(spilled + i * LANES)
+    if gate:
+        for i in range(rows * vectors):
+            sums[i] = if_less(splat(0), beside(gate, i, vectors, gaps, targets, last_lanes),
+                              sums[i], splat(0))
     if rows % 4 == 0 and epilogue.pooling:
-        for r in range(rows // 4):
-            for v in range(vectors):
-                sums[r * vectors + v] = pool_window(epilogue.pooling, sums + 4 * r * vectors + v,
-                                                    vectors)
+        pool_tile(rows, vectors, epilogue.pooling, sums)
         store_tile(rows // 4, vectors, gaps, sums, out, targets, last_lanes)
     else:
         store_tile(rows, vectors, gaps, sums, out, targets, last_lanes)
+
+
+cdef inline vec beside(const real* array, int index, int vectors, bint gaps,
+                       const Py_ssize_t* targets, int last_lanes) noexcept nogil:
+    """The vector of an array that lies where one of a tile's sums will."""
+    cdef Py_ssize_t target = targets[index // vectors]
+    cdef int v = index % vectors
+    return load_some(array + (max(target, 0) if gaps else target) + v * LANES,
+                     last_lanes if v == vectors - 1 else LANES)
+
+
+cdef inline void clamp_tile(int count, vec* sums, const Epilogue* epilogue) noexcept nogil:
+    cdef vec low = splat(epilogue.first), high = splat(epilogue.second)
+    cdef int i
+    for i in range(count):
+        sums[i] = at_least(sums[i], low)
+    if epilogue.second < INFINITY:
+        for i in range(count):
+            sums[i] = at_most(sums[i], high)
+
+
+cdef inline void pool_tile(int rows, int vectors, Pooling pooling, vec* sums) noexcept nogil:
+    cdef int i
+    for i in range(rows // 4 * vectors):
+        sums[i] = pool_window(pooling, sums + i // vectors * 4 * vectors + i % vectors, vectors)
 
 
 cdef inline vec pool_window(Pooling pooling, const vec* window, int step) noexcept nogil:

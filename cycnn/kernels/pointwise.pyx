@@ -2,31 +2,98 @@
 # Activations, batch norm, global pooling, losses and optimiser updates are all such chains.
 
 cdef enum:
-    SLAB = 512  # numbers in a register: enough to hide the dispatch, few enough to stay in L1
+    RUN = 8  # vectors that pass through the whole program together, in machine registers
+    SLAB = 1024  # numbers that are gathered at a time, when an operand is not dense
     MAX_REGISTERS = 64
+
+
+cdef struct Register:
+    # The numbers at a position are at data[position & mask]. A short mask repeats one run.
+    real* data
+    Py_ssize_t mask
 
 
 cdef struct Instruction:
     Opcode opcode
     int a, b, c
-    int output  # that the result may be written straight to, or -1
+    bint loads_a  # or else it is the result of the instruction before
+    int result  # the register that it is stored to, or -1
+    int total  # the register that it is added to, or -1
+    bint maximum  # in place of that sum
 
 
-cdef struct Output:
-    Strided array
-    int register
-    Opcode reduction  # NOTHING, ADD or MAXIMUM
+cdef inline bint step_if(Opcode known, int vectors, Opcode opcode, vec* values, const real* b,
+                         const real* c, int lanes) noexcept nogil:
+    cdef int v
+    if opcode != known:
+        return False
+    for v in range(vectors):
+        values[v] = evaluate(known, values[v], load_some(b + v * LANES, lanes),
+                             load_some(c + v * LANES, lanes))
+    return True
 
 
-cdef inline bint is_dense(Plane plane, Py_ssize_t rows, Py_ssize_t columns) noexcept nogil:
-    """Whether whole vectors can be read or written in place."""
-    return (plane.column_step == 1 and (rows == 1 or plane.row_step == columns)
-            and rows * columns % LANES == 0)
+cdef inline real* at(const Register* registers, int index, Py_ssize_t position) noexcept nogil:
+    return registers[index].data + (position & registers[index].mask)
 
 
-cdef inline Plane moved(Plane plane, Py_ssize_t rows, Py_ssize_t columns) noexcept nogil:
-    plane.data += rows * plane.row_step + columns * plane.column_step
-    return plane
+cdef inline void interpret(int vectors, int lanes, const Instruction* code, const Instruction* end,
+                           const Register* registers, Py_ssize_t position) noexcept nogil:
+    cdef vec[RUN] values
+    cdef real[(RUN + 2) * LANES] spilled
+    cdef real* a
+    cdef real* b
+    cdef real* c
+    cdef Opcode op
+    cdef int v
+    for v in range(vectors):
+        values[v] = splat(0)
+    while code < end:
+        if code.loads_a:
+            a = at(registers, code.a, position)
+            for v in range(vectors):
+                values[v] = load_some(a + v * LANES, lanes)
+        op, b, c = code.opcode, at(registers, code.b, position), at(registers, code.c, position)
+        if op and not (step_if(MULTIPLY_ADD, vectors, op, values, b, c, lanes)
+                       or step_if(MULTIPLY, vectors, op, values, b, c, lanes)
+                       or step_if(SUBTRACT, vectors, op, values, b, c, lanes)
+                       or step_if(ADD, vectors, op, values, b, c, lanes)
+                       or step_if(CLAMP, vectors, op, values, b, c, lanes)
+                       or step_if(IF_POSITIVE, vectors, op, values, b, c, lanes)):
+            # The rest are slow enough to bear a call.
+            for v in range(vectors):
+                store(spilled + v * LANES, values[v])
+            if vectors == 1:
+                store(spilled + LANES, load_some(b, lanes))
+                store(spilled + 2 * LANES, load_some(c, lanes))
+                b, c = spilled + LANES, spilled + 2 * LANES
+            operate(op, spilled, vectors, b, c, LANES)
+            for v in range(vectors):
+                values[v] = load(spilled + v * LANES)
+        if code.result >= 0:
+            a = at(registers, code.result, position)
+            for v in range(vectors):
+                store_some(a + v * LANES, values[v], lanes)
+        if code.total >= 0:
+            a = at(registers, code.total, position)
+            if code.maximum:
+                for v in range(vectors):
+                    store_some(a + v * LANES, larger(load(a + v * LANES), values[v]), lanes)
+            else:
+                for v in range(vectors):
+                    store_some(a + v * LANES, load(a + v * LANES) + values[v], lanes)
+        code += 1
+
+
+cdef void run_slab(const Instruction* code, const Instruction* end, const Register* registers,
+                   Py_ssize_t size) noexcept nogil:
+    cdef Py_ssize_t position = 0
+    while position + RUN * LANES <= size:
+        interpret(RUN, LANES, code, end, registers, position)
+        position += RUN * LANES
+    while position < size:
+        interpret(1, min(size - position, LANES), code, end, registers, position)
+        position += LANES
 
 
 cdef void fold(bint maximum, Plane totals, const real* slab, Py_ssize_t rows,
@@ -48,77 +115,83 @@ cdef void fold(bint maximum, Plane totals, const real* slab, Py_ssize_t rows,
                 load_some(slab + r * columns + v * LANES, some)), some)
 
 
+cdef struct Port:
+    # An array that a register is read from or written to.
+    Strided array
+    Opcode reduction  # NOTHING, ADD or MAXIMUM
+
+
 @cython.final
 cdef class Pointwise(Kernel):
-    """Interprets a straight-line program over slabs of rows, one operation at a time.
+    """Interprets a straight-line program on an accumulator of several vectors.
 
-    Registers number the inputs, then the instructions, which are `(opcode, a, b, c)`. An output is
-    `(array, register, reduction)`. One that reduces rows or columns has an entry for each block
-    along that axis, so the order of its sums depends on `block` and never on the threads.
+    Registers number the `inputs`, then the `outputs`, then temporaries. An output is
+    `(array, reduction)`, and one that reduces rows or columns has an entry for each block along that
+    axis, so the order of its sums depends on `block` and never on the threads. An instruction is
+    `(opcode, a, b, c, result, total)`, with -1 for an `a` that is in the accumulator, and for a
+    `result` or `total` that is not wanted.
     """
 
-    cdef Strided[MAX_REGISTERS] inputs
-    cdef Instruction[MAX_REGISTERS] code
-    cdef Output[MAX_REGISTERS] outputs
-    cdef int input_count, code_count, output_count
+    cdef Port[MAX_REGISTERS] ports
+    cdef Instruction[2 * MAX_REGISTERS] code
+    cdef int input_count, port_count, register_count, code_count
     cdef bint reduce_rows, reduce_columns
     cdef Grid grid
     cdef Py_ssize_t slab_rows, slab_columns
 
-    def __init__(self, inputs, code, outputs, bint reduce_rows, bint reduce_columns, block):
+    def __init__(self, inputs, outputs, code, bint reduce_rows, bint reduce_columns, block):
         cdef int i
-        self.input_count, self.code_count, self.output_count = len(inputs), len(code), len(outputs)
-        require(max(len(inputs) + len(code), len(outputs)) <= MAX_REGISTERS, "a shorter program")
+        self.input_count, self.port_count = len(inputs), len(inputs) + len(outputs)
+        self.code_count = len(code)
+        self.register_count = max(self.port_count, 1 + max([max(line[1:]) for line in code]))
+        require(self.register_count <= MAX_REGISTERS and len(code) <= 2 * MAX_REGISTERS,
+                "a shorter program")
         self.reduce_rows, self.reduce_columns = reduce_rows, reduce_columns
         shape = inputs[0].shape
         self.grid = grid_of_planes(shape, block)
         reduced = (*shape[:4], self.grid.down if reduce_rows else shape[4],
                    self.grid.across if reduce_columns else shape[5])
-        for i, array in enumerate(inputs):
-            require(array.shape == shape, "inputs of one shape")
-            self.inputs[i] = strided_of(array)
-        for i, (opcode, a, b, c) in enumerate(code):
-            require(0 <= min(a, b, c) and max(a, b, c) < len(inputs) + i, "defined registers")
-            self.code[i] = Instruction(opcode, a, b, c, -1)
-        for i, (array, register, reduction) in enumerate(outputs):
-            require(array.shape == (reduced if reduction else shape), "outputs of the right shape")
-            require(0 <= register < len(inputs) + len(code), "defined registers")
-            self.outputs[i] = Output(strided_of(array), register, reduction)
-            if reduction:
-                require(reduced[5] == 1 or self.outputs[i].array.steps[5] == 1, "dense totals")
-            elif register >= len(inputs):
-                self.code[register - len(inputs)].output = i
+        for i, (array, reduction) in enumerate([(x, NOTHING) for x in inputs] + list(outputs)):
+            require(array.shape == (reduced if reduction else shape), "arrays of one shape")
+            require(not reduction or reduced[5] == 1 or array.strides[5] == sizeof(real),
+                    "dense totals")
+            self.ports[i] = Port(strided_of(array), reduction)
+        for i, (opcode, a, b, c, result, total) in enumerate(code):
+            require(min(b, c) >= 0 and not 0 <= result < len(inputs)
+                    and (total < 0 or len(inputs) <= total < self.port_count), "valid registers")
+            self.code[i] = Instruction(opcode, a, b, c, a >= 0, result, total,
+                                       total >= 0 and self.ports[total].reduction == MAXIMUM)
         self.slab_columns = min(self.grid.columns, SLAB)
         self.slab_rows = SLAB // self.slab_columns
-        whole_vectors = LANES // np.gcd(self.slab_columns, LANES)
-        if self.slab_rows > whole_vectors:
-            self.slab_rows -= self.slab_rows % whole_vectors
-        self.reserve((len(inputs) + len(code) + len(outputs)) * (SLAB + LANES) * sizeof(real))
+        for whole in (RUN * LANES, LANES):
+            rows = whole // np.gcd(self.slab_columns, whole)
+            if rows <= self.slab_rows:
+                self.slab_rows -= self.slab_rows % rows
+                break
+        self.reserve(self.register_count * (SLAB + RUN * LANES) * sizeof(real))
         self.tasks = self.grid.blocks
 
     cdef void run(self, Py_ssize_t task, const Frame* frame) noexcept nogil:
         cdef Block block = block_at(&self.grid, task)
-        cdef Plane[MAX_REGISTERS] sources, targets
+        cdef Plane[MAX_REGISTERS] planes
         cdef Py_ssize_t plane, strip, column
         cdef int i
         for plane in range(block.image, block.image + block.images):
             for strip in range(ceil_div(block.columns, self.slab_columns)):
                 column = block.column + strip * self.slab_columns
-                for i in range(self.input_count):
-                    sources[i] = plane_at(&self.inputs[i], frame, plane, block.row, column)
-                for i in range(self.output_count):
-                    targets[i] = self.target(&self.outputs[i], frame, plane, &block, column)
-                self.run_strip(<real*>frame.scratch, sources, targets, block.rows,
+                for i in range(self.port_count):
+                    planes[i] = self.strip_of(&self.ports[i], frame, plane, &block, column)
+                self.run_strip(<real*>frame.scratch, planes, block.rows,
                                min(self.slab_columns, block.column + block.columns - column))
 
-    cdef Plane target(self, const Output* output, const Frame* frame, Py_ssize_t plane,
-                      const Block* block, Py_ssize_t column) noexcept nogil:
-        """Where a strip's results go. A block's first strip clears its totals."""
-        cdef real start = -INFINITY if output.reduction == MAXIMUM else 0
+    cdef Plane strip_of(self, const Port* port, const Frame* frame, Py_ssize_t plane,
+                        const Block* block, Py_ssize_t column) noexcept nogil:
+        """Where a strip of columns lies in an array. A block's first strip clears its totals."""
+        cdef real start = -INFINITY if port.reduction == MAXIMUM else 0
         cdef Plane totals
-        if not output.reduction:
-            return plane_at(&output.array, frame, plane, block.row, column)
-        totals = plane_at(&output.array, frame, plane,
+        if not port.reduction:
+            return plane_at(&port.array, frame, plane, block.row, column)
+        totals = plane_at(&port.array, frame, plane,
                           block.row // self.grid.rows if self.reduce_rows else block.row,
                           column // self.grid.columns if self.reduce_columns else column)
         totals.column_step = 1
@@ -128,56 +201,52 @@ cdef class Pointwise(Kernel):
         return Plane(totals.data, 0 if self.reduce_rows else totals.row_step,
                      0 if self.reduce_columns else 1)
 
-    cdef void run_strip(self, real* slabs, const Plane* sources, const Plane* targets,
-                        Py_ssize_t height, Py_ssize_t columns) noexcept nogil:
-        cdef Operand[MAX_REGISTERS] registers
-        cdef Py_ssize_t row = 0, rows, size
-        cdef const Instruction* instruction
-        cdef const Output* output
-        cdef real* slab
-        cdef real* totals = slabs + (self.input_count + self.code_count) * (SLAB + LANES)
-        cdef Operand result
-        cdef Plane plane
+    cdef void run_strip(self, real* slabs, Plane* planes, Py_ssize_t height,
+                        Py_ssize_t columns) noexcept nogil:
+        cdef Register[MAX_REGISTERS] registers
+        cdef bint[MAX_REGISTERS] moves  # whether each slab must be gathered, scattered or folded
+        cdef Py_ssize_t rows = min(self.slab_rows, height), first_rows = rows
+        cdef Plane* plane
         cdef int i
-        while row < height:
-            rows = min(self.slab_rows, height - row)
-            size = rows * columns
+        for i in range(self.register_count):
+            registers[i] = Register(slabs + i * (SLAB + RUN * LANES), RUN * LANES - 1)
+        for i in range(self.port_count):
+            plane, moves[i] = &planes[i], False
+            if self.ports[i].reduction:
+                registers[i].mask, moves[i] = -1, not self.reduce_rows
+                self.restart(i, registers, rows * columns)
+            elif (i < self.input_count and plane.column_step == 0
+                  and (height == 1 or plane.row_step == 0)):
+                fill_row(registers[i].data, splat(plane.data[0]), RUN * LANES)
+            elif plane.column_step == 1 and (self.slab_rows == 1 or height == 1
+                                             or plane.row_step == columns):
+                registers[i] = Register(plane.data, -1)
+            else:
+                registers[i].mask, moves[i] = -1, i >= self.input_count or plane.row_step != 0
+                if not moves[i]:
+                    copy_plane(Plane(registers[i].data, columns, 1), plane[0], rows, columns)
+        while height:
+            rows = min(rows, height)
             for i in range(self.input_count):
-                plane, slab = moved(sources[i], row, 0), slabs + i * (SLAB + LANES)
-                if row and plane.row_step == 0:
-                    continue  # the first slab holds these rows too
-                if plane.column_step == 0 and (height == 1 or plane.row_step == 0):
-                    store(slab, splat(plane.data[0]))
-                    registers[i] = Operand(slab, 0)
-                elif is_dense(plane, rows, columns):
-                    registers[i] = Operand(plane.data, LANES)
-                else:
-                    copy_plane(Plane(slab, columns, 1), plane, rows, columns)
-                    registers[i] = Operand(slab, LANES)
-            for i in range(self.code_count):
-                instruction = &self.code[i]
-                slab = slabs + (self.input_count + i) * (SLAB + LANES)
-                if instruction.output >= 0 and is_dense(targets[instruction.output], rows, columns):
-                    slab = moved(targets[instruction.output], row, 0).data
-                operate(instruction.opcode, slab, size, registers[instruction.a],
-                        registers[instruction.b], registers[instruction.c])
-                registers[self.input_count + i] = Operand(slab, LANES)
-            for i in range(self.output_count):
-                output, plane = &self.outputs[i], moved(targets[i], row, 0)
-                result, slab = registers[output.register], totals + i * (SLAB + LANES)
-                if result.step == 0:
-                    fill_row(slabs + output.register * (SLAB + LANES), load(result.data), size)
-                if not output.reduction:
-                    if result.data != plane.data:
-                        copy_plane(plane, Plane(<real*>result.data, columns, 1), rows, columns)
-                elif not self.reduce_rows or rows < self.slab_rows or size % LANES:
-                    fold(output.reduction == MAXIMUM, plane, result.data, rows, columns)
-                else:
-                    # Whole slabs add up lane by lane, and are folded once.
-                    if row == 0:
-                        copy_row(slab, result.data, size)
-                    else:
-                        operate(output.reduction, slab, size, Operand(slab, LANES), result, result)
-                    if row + 2 * rows > height:
-                        fold(output.reduction == MAXIMUM, plane, slab, rows, columns)
-            row += rows
+                if moves[i]:
+                    copy_plane(Plane(registers[i].data, columns, 1), planes[i], rows, columns)
+            run_slab(self.code, self.code + self.code_count, registers, rows * columns)
+            for i in range(self.port_count):
+                plane = &planes[i]
+                if moves[i] and self.ports[i].reduction:
+                    fold(self.ports[i].reduction == MAXIMUM, plane[0], registers[i].data, rows,
+                         columns)
+                    self.restart(i, registers, rows * columns)
+                elif moves[i] and i >= self.input_count:
+                    copy_plane(plane[0], Plane(registers[i].data, columns, 1), rows, columns)
+                elif registers[i].data == plane.data:
+                    registers[i].data += rows * plane.row_step
+                plane.data += rows * plane.row_step
+            height -= rows
+        for i in range(self.input_count, self.port_count if self.reduce_rows else 0):
+            if self.ports[i].reduction:
+                fold(self.ports[i].reduction == MAXIMUM, planes[i], registers[i].data, first_rows,
+                     columns)
+
+    cdef inline void restart(self, int port, Register* registers, Py_ssize_t size) noexcept nogil:
+        fill_row(registers[port].data, neutral(self.ports[port].reduction == MAXIMUM), size)

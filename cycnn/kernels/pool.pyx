@@ -18,10 +18,21 @@ cdef Span span_of(const Py_ssize_t[:, ::1] table, Py_ssize_t dilation, Py_ssize_
     return Span(&table[0, 0], dilation)
 
 
-cdef struct Patch:
-    # One window's pixels.
-    Py_ssize_t offset, rows, columns, row_step, pixel_step
-    real weight
+cdef struct Row:
+    # One row of windows. `x` and `dx` point at the first input row under it.
+    const real* x
+    real* dx
+    real* y
+    const real* dy
+    const Py_ssize_t* across
+    Py_ssize_t windows, rows, divisor, channels
+    Py_ssize_t pixel_step, down_step, across_step, y_step, dy_step
+    # For max pooling under a batch norm, one number a channel each, or else NULL. The maximum is that
+    # of x * sign, and the gradient is x * slope + offset, plus dy * scale at the maximum.
+    const real* sign
+    const real* scale
+    const real* slope
+    const real* offset
 
 
 cdef class Pool(Kernel):
@@ -30,65 +41,94 @@ cdef class Pool(Kernel):
     cdef Image x, y
     cdef Span down, across
     cdef object tables
+    cdef const real* sign
     cdef Grid grid
-    cdef bint maximum
+    cdef bint maximum, pairs
 
-    def __init__(self, x, y, bint maximum, tables, dilation, block):
+    def __init__(self, x, y, sign, bint maximum, tables, dilation, block):
         self.x, self.y, self.maximum = channels_last(x), channels_last(y), maximum
         require(x.shape[::3] == y.shape[::3], "equal batches and channels")
-        self.tables = tables
+        self.sign, self.tables = by_channel(sign, self.x.channels), tables
         self.down = span_of(tables[0], dilation[0], self.x.height, self.y.height)
         self.across = span_of(tables[1], dilation[1], self.x.width, self.y.width)
+        self.pairs = maximum and all([(table[:, 1] == 2).all() for table in tables])
         self.grid = grid_of(self.y.count, self.y.height, self.y.width, block)
         self.tasks = self.grid.blocks
 
-    @cython.final
-    cdef inline Patch patch(self, const Image* layout, Py_ssize_t image, Py_ssize_t row,
-                            Py_ssize_t column) noexcept nogil:
-        cdef const Py_ssize_t* down = self.down.table + 3 * row
-        cdef const Py_ssize_t* across = self.across.table + 3 * column
-        return Patch(pixel_offset(layout, image, down[0], across[0]), down[1], across[1],
-                     self.down.dilation * layout.row_step, self.across.dilation * layout.pixel_step,
-                     1 if self.maximum else <real>1 / (down[2] * across[2]))
+    cdef Row row_at(self, Block block, Py_ssize_t image, Py_ssize_t index,
+                    const Frame* frame) noexcept nogil:
+        cdef const Py_ssize_t* down = self.down.table + 3 * index
+        cdef Row row
+        row.x = locate(frame, self.x.data) + pixel_offset(&self.x, image, down[0], 0)
+        row.y = locate(frame, self.y.data) + pixel_offset(&self.y, image, index, block.column)
+        row.across, row.windows = self.across.table + 3 * block.column, block.columns
+        row.rows, row.divisor, row.channels = down[1], down[2], self.y.channels
+        row.pixel_step, row.y_step = self.x.pixel_step, self.y.pixel_step
+        row.down_step = self.down.dilation * self.x.row_step
+        row.across_step = self.across.dilation * self.x.pixel_step
+        row.sign = locate(frame, self.sign)
+        row.dx, row.dy, row.scale, row.slope, row.offset = NULL, NULL, NULL, NULL, NULL
+        row.dy_step = 0
+        return row
 
     cdef void run(self, Py_ssize_t task, const Frame* frame) noexcept nogil:
         cdef Block block = block_at(&self.grid, task)
-        cdef const real* x = locate(frame, self.x.data)
-        cdef real* y = locate(frame, self.y.data)
-        cdef Py_ssize_t image, row, column, channels = self.y.channels
-        cdef real* out
-        cdef Patch p
+        cdef Py_ssize_t image, index
+        cdef Row row
         for image in range(block.image, block.image + block.images):
-            for row in range(block.row, block.row + block.rows):
-                for column in range(block.column, block.column + block.columns):
-                    p = self.patch(&self.x, image, row, column)
-                    out = y + pixel_offset(&self.y, image, row, column)
-                    if not self.maximum:
-                        pool_pixel(False, p.rows, p.columns, p, x, out, channels)
-                    elif p.rows == p.columns == 2:
-                        pool_pixel(True, 2, 2, p, x, out, channels)
-                    elif p.rows == p.columns == 3:
-                        pool_pixel(True, 3, 3, p, x, out, channels)
-                    else:
-                        pool_pixel(True, p.rows, p.columns, p, x, out, channels)
+            for index in range(block.row, block.row + block.rows):
+                row = self.row_at(block, image, index, frame)
+                if self.pairs:
+                    pool_row(True, 2, row)
+                elif self.maximum:
+                    pool_row(True, 0, row)
+                else:
+                    pool_row(False, 0, row)
 
 
-cdef inline void pool_pixel(bint maximum, Py_ssize_t rows, Py_ssize_t columns, Patch patch,
-                            const real* x, real* out, Py_ssize_t channels) noexcept nogil:
-    cdef Py_ssize_t v, r, c
-    cdef const real* line
-    cdef vec total, part
-    cdef int some
-    for v in range(ceil_div(channels, LANES)):
-        some = min(channels - v * LANES, LANES)
-        total = neutral(maximum)
-        for r in range(rows):
-            line = x + patch.offset + r * patch.row_step + v * LANES
-            part = load_some(line, some)
-            for c in range(1, columns):
-                part = combine(maximum, part, load_some(line + c * patch.pixel_step, some))
-            total = combine(maximum, total, part) if r else part
-        store_some(out + v * LANES, total if maximum else total * splat(patch.weight), some)
+cdef const real* by_channel(const real[::1] vector, Py_ssize_t channels) except? NULL:
+    if vector is None:
+        return NULL
+    require(vector.shape[0] == channels, "one number for each channel")
+    return &vector[0]
+
+
+cdef inline void pool_row(bint maximum, int side, Row row) noexcept nogil:
+    """`side` is that of every window, or 0 if they differ."""
+    cdef Py_ssize_t window, channel, columns
+    cdef const real* x
+    cdef real* y
+    for window in range(row.windows):
+        x, y = row.x + row.across[3 * window] * row.pixel_step, row.y + window * row.y_step
+        columns, channel = side or row.across[3 * window + 1], 0
+        while channel + LANES <= row.channels:
+            if maximum and not side and row.rows == columns == 3:
+                pool_vector(True, 3, 3, LANES, &row, window, x, y, channel)
+            else:
+                pool_vector(maximum, side or row.rows, columns, LANES, &row, window, x, y, channel)
+            channel += LANES
+        if channel < row.channels:
+            pool_vector(maximum, side or row.rows, columns, row.channels - channel, &row, window, x,
+                        y, channel)
+
+
+cdef inline void pool_vector(bint maximum, Py_ssize_t rows, Py_ssize_t columns, int lanes,
+                             const Row* row, Py_ssize_t window, const real* x, real* y,
+                             Py_ssize_t channel) noexcept nogil:
+    cdef vec sign = load_some(row.sign + channel, lanes) if maximum and row.sign else splat(1)
+    cdef vec total = neutral(maximum), part = total, value
+    cdef Py_ssize_t r, c
+    for r in range(rows):
+        for c in range(columns):
+            value = load_some(x + channel + r * row.down_step + c * row.across_step, lanes)
+            value = value * sign if maximum else value
+            part = combine(maximum, part, value) if c else value
+        total = combine(maximum, total, part) if r else part
+    if maximum:  # under a sign of zero all tie, and the first wins
+        total = if_equal(sign, splat(0), load_some(x + channel, lanes), total * sign)
+    else:
+        total = total / splat(row.divisor * row.across[3 * window + 2])
+    store_some(y + channel, total, lanes)
 
 
 @cython.final
@@ -99,20 +139,25 @@ cdef class PoolGradient(Pool):
     """
 
     cdef real* dx
+    cdef const real* scale
+    cdef const real* slope
+    cdef const real* offset
     cdef Image dy
-    cdef bint overlapping, covering
+    cdef bint covering
 
-    def __init__(self, x, y, dy, dx, bint maximum, tables, dilation, block):
-        Pool.__init__(self, x, y, maximum, tables, dilation, block)
-        self.dy, self.dx = channels_last(dy), channels_last(dx).data
-        require(dy.shape == y.shape and dx.shape == x.shape and dx.strides == x.strides,
-                "gradients shaped like their values")
-        uses = [np.bincount(np.concatenate([first + step * np.arange(count)
-                                            for first, count, _ in table]), minlength=size)
-                for table, step, size in zip(tables, dilation, x.shape[1:3])]
-        self.overlapping = any([count.max() > 1 for count in uses])
-        self.covering = not self.overlapping and all([count.all() for count in uses])
-        if not self.covering:  # one task must then own a whole picture
+    def __init__(self, x, y, dy, dx, vectors, bint maximum, tables, dilation, block):
+        sign, scale, slope, offset = vectors or [None] * 4
+        Pool.__init__(self, x, y, sign, maximum, tables, dilation, block)
+        self.dy, self.dx = channels_last(dy), <real*>laid_out_like(x, dx)
+        require(dy.shape == y.shape, "a gradient for each output")
+        self.scale = by_channel(scale, self.x.channels)
+        self.slope = by_channel(slope, self.x.channels)
+        self.offset = by_channel(offset, self.x.channels)
+        self.covering = all([
+            sorted([first + step * i for first, count, _ in table for i in range(count)])
+            == list(range(size))
+            for table, step, size in zip(tables, dilation, x.shape[1:3])])
+        if not self.covering:  # windows add to their pixels, so one task owns a whole picture
             self.grid = grid_of(self.y.count, self.y.height, self.y.width,
                                 (block[0], self.y.height, self.y.width))
             self.tasks = self.grid.blocks
@@ -120,48 +165,88 @@ cdef class PoolGradient(Pool):
     cdef void run(self, Py_ssize_t task, const Frame* frame) noexcept nogil:
         cdef Block block = block_at(&self.grid, task)
         cdef const real* x = locate(frame, self.x.data)
-        cdef const real* y = locate(frame, self.y.data)
-        cdef const real* dy = locate(frame, self.dy.data)
         cdef real* dx = locate(frame, self.dx)
-        cdef Py_ssize_t image, row, column, channels = self.y.channels
-        cdef const real* peak
-        cdef const real* given
-        cdef real zero = 0
-        cdef Patch p
+        cdef Py_ssize_t image, index, started, reached, offset
+        cdef Row row
         for image in range(block.image, block.image + block.images):
-            for row in range(0 if self.covering else self.x.height):
-                copy_plane(Plane(dx + pixel_offset(&self.x, image, row, 0), self.x.pixel_step, 1),
-                           Plane(&zero, 0, 0), self.x.width, channels)
-            for row in range(block.row, block.row + block.rows):
-                for column in range(block.column, block.column + block.columns):
-                    p = self.patch(&self.x, image, row, column)
-                    peak = y + pixel_offset(&self.y, image, row, column)
-                    given = dy + pixel_offset(&self.dy, image, row, column)
-                    if self.maximum and p.rows == p.columns == 2 and not self.overlapping:
-                        unpool_pixel(True, False, 2, 2, p, x, peak, given, dx, channels)
-                    else:
-                        unpool_pixel(self.maximum, self.overlapping, p.rows, p.columns, p, x, peak,
-                                     given, dx, channels)
+            started = 0
+            for index in range(block.row, block.row + block.rows):
+                row = self.row_at(block, image, index, frame)
+                row.dx, row.dy_step = dx + (row.x - x), self.dy.pixel_step
+                row.dy = locate(frame, self.dy.data) + pixel_offset(&self.dy, image, index,
+                                                                    block.column)
+                row.scale = locate(frame, self.scale)
+                row.slope, row.offset = locate(frame, self.slope), locate(frame, self.offset)
+                reached = self.down.table[3 * index] + (row.rows - 1) * self.down.dilation + 1
+                while not self.covering and started < (
+                        reached if index + 1 < self.y.height else self.x.height):
+                    offset = pixel_offset(&self.x, image, started, 0)
+                    start_row(&row, x + offset, dx + offset, self.x.width)
+                    started += 1
+                if self.pairs and self.covering:
+                    unpool_row(True, 2, True, row)
+                elif self.maximum:
+                    unpool_row(True, 0, self.covering, row)
+                else:
+                    unpool_row(False, 0, self.covering, row)
 
 
-cdef inline void unpool_pixel(bint maximum, bint accumulate, Py_ssize_t rows, Py_ssize_t columns,
-                              Patch patch, const real* x, const real* y, const real* dy, real* dx,
-                              Py_ssize_t channels) noexcept nogil:
-    cdef Py_ssize_t v, r, c, at
-    cdef vec left, given, value, peak = splat(0), zero = splat(0)
-    cdef int some
-    for v in range(ceil_div(channels, LANES)):
-        some = min(channels - v * LANES, LANES)
-        left = load_some(dy + v * LANES, some) * splat(patch.weight)
-        if maximum:
-            peak = load_some(y + v * LANES, some)
-        for r in range(rows):
-            for c in range(columns):
-                at = patch.offset + r * patch.row_step + c * patch.pixel_step + v * LANES
-                given = left
-                if maximum:
-                    value = load_some(x + at, some)
-                    given, left = if_less(value, peak, zero, left), if_less(value, peak, left, zero)
-                if accumulate:
-                    given = given + load_some(dx + at, some)
-                store_some(dx + at, given, some)
+cdef inline vec starting_gradient(const Row* row, const real* x, Py_ssize_t channel,
+                                  int lanes) noexcept nogil:
+    if not row.slope:
+        return splat(0)
+    return madd(load_some(x, lanes), load_some(row.slope + channel, lanes),
+                load_some(row.offset + channel, lanes))
+
+
+cdef inline void start_row(const Row* row, const real* x, real* dx,
+                           Py_ssize_t width) noexcept nogil:
+    cdef Py_ssize_t column, v, place
+    cdef int lanes
+    for column in range(width):
+        for v in range(ceil_div(row.channels, LANES)):
+            place, lanes = column * row.pixel_step + v * LANES, min(row.channels - v * LANES, LANES)
+            store_some(dx + place, starting_gradient(row, x + place, v * LANES, lanes), lanes)
+
+
+cdef inline void unpool_row(bint maximum, int side, bint covering, Row row) noexcept nogil:
+    cdef Py_ssize_t window, channel, columns
+    for window in range(row.windows):
+        columns, channel = side or row.across[3 * window + 1], 0
+        while channel + LANES <= row.channels:
+            if maximum and not side and row.rows == columns == 3:
+                unpool_vector(True, 3, 3, LANES, covering, &row, window, channel)
+            else:
+                unpool_vector(maximum, side or row.rows, columns, LANES, covering, &row, window,
+                              channel)
+            channel += LANES
+        if channel < row.channels:
+            unpool_vector(maximum, side or row.rows, columns, row.channels - channel, covering, &row,
+                          window, channel)
+
+
+cdef inline void unpool_vector(bint maximum, Py_ssize_t rows, Py_ssize_t columns, int lanes,
+                               bint covering, const Row* row, Py_ssize_t window,
+                               Py_ssize_t channel) noexcept nogil:
+    cdef vec sign = load_some(row.sign + channel, lanes) if maximum and row.sign else splat(1)
+    cdef vec left = load_some(row.dy + window * row.dy_step + channel, lanes)
+    cdef vec given, value, peak = splat(0), zero = splat(0)
+    cdef Py_ssize_t corner = row.across[3 * window] * row.pixel_step + channel
+    cdef Py_ssize_t r, c, place
+    if maximum:
+        peak = load_some(row.y + window * row.y_step + channel, lanes) * sign
+        if row.scale:
+            left = left * load_some(row.scale + channel, lanes)
+    else:
+        left = left / splat(row.divisor * row.across[3 * window + 2])
+    for r in range(rows):
+        for c in range(columns):
+            place, given = corner + r * row.down_step + c * row.across_step, left
+            if maximum:
+                value = load_some(row.x + place, lanes) * sign
+                given, left = if_less(value, peak, zero, left), if_less(value, peak, left, zero)
+            if covering:
+                given = given + starting_gradient(row, row.x + place, channel, lanes)
+            else:
+                given = given + load_some(row.dx + place, lanes)
+            store_some(row.dx + place, given, lanes)

@@ -41,7 +41,7 @@ cdef Sweep sweep_of(Kernel kernel, source, window, Py_ssize_t height, Py_ssize_t
     band.pixel_step = 1 if planar else round_up(band.channels, LANES if vector_channels else 1)
     if band.pixel_step % 256 == 0:
         band.pixel_step += LANES  # or all pixels would fall in a few cache sets
-    band.row_step = band.width * band.pixel_step
+    band.row_step = round_up(band.width * band.pixel_step, LANES)
     band.image_step = band.height * band.row_step
     band.channel_step = band.count * band.image_step if planar else 1
     sweep.in_place = planar or (sweep.source.channel_step == 1
@@ -49,7 +49,9 @@ cdef Sweep sweep_of(Kernel kernel, source, window, Py_ssize_t height, Py_ssize_t
     sweep.band_offset = 0
     if not (sweep.in_place and is_inside(&sweep, Block(0, 1, 0, height, 0, width))):
         sweep.band_offset = kernel.reserve(
-            band.count * band.image_step * (band.channels if planar else 1) * sizeof(real))
+            (band.count * band.image_step * (band.channels if planar else 1) + LANES) * sizeof(real))
+        # It is the pixels after the padding that are copied, so they are the ones to align.
+        sweep.band_offset += (-max(sweep.across.before, 0) * band.pixel_step & LANES - 1) * sizeof(real)
     return sweep
 
 
@@ -101,6 +103,27 @@ cdef Image input_under(const Sweep* sweep, Block block, Py_ssize_t channel, Py_s
                                last - first, channels)
                 clear(to + last * band.pixel_step, (width - last) * band.pixel_step)
     return band
+
+
+cdef void expect_input(Lookahead* ahead, const Sweep* sweep, Block block,
+                       const Frame* frame) noexcept nogil:
+    block = Block(block.image, block.images,
+                  block.row * sweep.down.stride - sweep.down.before, reach(&sweep.down, block.rows),
+                  block.column * sweep.across.stride - sweep.across.before,
+                  reach(&sweep.across, block.columns))
+    expect_block(ahead, &sweep.source, locate(frame, sweep.source.data), block)
+
+
+cdef void expect_output(Lookahead* ahead, const Image* out, Epilogue epilogue,
+                        Block block) noexcept nogil:
+    expect_block(ahead, out, epilogue.out, block)
+    expect_block(ahead, out, epilogue.addend, block)
+    expect_block(ahead, out, epilogue.gate, block)
+
+
+cdef inline Block scaled(Block block, Py_ssize_t times, Py_ssize_t over) noexcept nogil:
+    return Block(block.image, block.images, block.row * times // over, block.rows * times // over,
+                 block.column * times // over, block.columns * times // over)
 
 
 cdef inline void clear(real* to, Py_ssize_t count) noexcept nogil:

@@ -17,10 +17,11 @@ cdef struct Product:
     const real* weights
     Py_ssize_t rows, depth, columns, weight_step
     Epilogue epilogue
+    Lookahead* ahead  # advanced at each tile, unless NULL
 
 
 cdef inline void tile(int rows, int vectors, bint lanewise, const Product* product,
-                      Py_ssize_t row) noexcept nogil:
+                      const Py_ssize_t* starts, const Py_ssize_t* targets) noexcept nogil:
     """Compute one register tile. A `lanewise` one gives each column a source column of its own."""
     cdef vec[MAX_SUMS] sums
     cdef vec[TILE_VECTORS] weights
@@ -37,7 +38,7 @@ cdef inline void tile(int rows, int vectors, bint lanewise, const Product* produ
         for r in range(rows):
             sums[r * vectors + v] = pixel
     for r in range(rows):
-        pixels[r] = product.source + product.starts[row + r]
+        pixels[r] = product.source + starts[r]
     while True:
         for v in range(vectors):
             weights[v] = load(panel + v * LANES)
@@ -50,26 +51,42 @@ cdef inline void tile(int rows, int vectors, bint lanewise, const Product* produ
         tap += 1
         if tap == end:
             break
-    emit(rows, vectors, False, sums, &product.epilogue,
-         product.targets + (row >> 2 if product.epilogue.pooling else row), last_lanes)
+    emit(rows, vectors, False, sums, &product.epilogue, targets, last_lanes)
 
 
 cdef inline void tile_rows(int vectors, bint lanewise, const Product* product) noexcept nogil:
-    """Cover all rows with the tallest tiles that the registers hold, then with lower ones."""
+    """Cover all rows with the tallest tiles that the registers hold, and the rest with one more."""
     cdef int tall = 6 if vectors == TILE_VECTORS else MAX_ROWS
+    cdef int shift = 2 if product.epilogue.pooling else 0
+    cdef Py_ssize_t[MAX_ROWS] last_starts, last_targets
     cdef Py_ssize_t row = 0, left = product.rows
-    if tall % 4 == 0 or not product.epilogue.pooling:
+    cdef const Py_ssize_t* starts
+    cdef const Py_ssize_t* targets
+    cdef int rows, r
+    while left > 0:
+        starts, targets = product.starts + row, product.targets + (row >> shift)
         # Two tiles of 4 beat one of 6 and one of 2, whose few sums cannot hide their latency.
-        while left >= tall and (tall != 6 or left != 8):
-            tile(tall, vectors, lanewise, product, row)
-            row, left = row + tall, left - tall
-    while left >= 4:
-        tile(4, vectors, lanewise, product, row)
-        row, left = row + 4, left - 4
-    if left & 2:
-        tile(2, vectors, lanewise, product, row)
-    if left & 1:
-        tile(1, vectors, lanewise, product, product.rows - 1)
+        rows = 4 if left <= 4 or (tall == 6 and (shift or 6 < left <= 8)) else tall
+        if left < rows:
+            # The last row stands in for the missing ones, and is stored more than once.
+            for r in range(rows):
+                last_starts[r] = starts[min(r, left - 1)]
+                last_targets[r] = targets[min(r, left - 1)]
+            starts, targets = last_starts, last_targets
+        if product.ahead:
+            look_ahead(product.ahead)
+        if left == 1:
+            tile(1, vectors, lanewise, product, starts, targets)
+        elif rows == 4:
+            tile(4, vectors, lanewise, product, starts, targets)
+        else:
+            tile(tall, vectors, lanewise, product, starts, targets)
+        row, left = row + rows, left - rows
+
+
+cdef inline Py_ssize_t tiles_in(Py_ssize_t rows) noexcept nogil:
+    """At least how many tiles a product of so many rows takes."""
+    return ceil_div(rows, MAX_ROWS)
 
 
 cdef void multiply(const Product* product) noexcept nogil:
@@ -98,7 +115,10 @@ cdef void multiply_deep(const Product* product) noexcept nogil:
         part.depth = share(product.depth, i + 1, slices) - first
         part.taps = product.taps + first
         part.weights = product.weights + first * product.weight_step
-        part.epilogue.activation = product.epilogue.activation if i == slices - 1 else NOTHING
+        part.epilogue.activation, part.epilogue.gate = NOTHING, NULL
+        if i == slices - 1:
+            part.epilogue.activation = product.epilogue.activation
+            part.epilogue.gate = product.epilogue.gate
         multiply(&part)
         part.epilogue.bias, part.epilogue.addend = NULL, part.epilogue.out
 

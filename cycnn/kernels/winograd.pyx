@@ -94,17 +94,17 @@ cdef class Winograd(Kernel):
     cdef Py_ssize_t splits
     cdef int n, m, side  # `side` is a tile's, after any pooling
 
-    def __init__(self, x, weights, out, bias, addend, activation, pooling, int m, window, block,
+    def __init__(self, x, weights, out, epilogue, int m, window, block,
                  splits):
         (r, _), _, _, padding = window
         require(window[:3] == ((r, r), (1, 1), (1, 1)), "a square, dense window at stride 1")
-        self.n, self.m, self.side = m + r - 1, m, m // 2 if pooling else m
+        self.epilogue = epilogue_of(out, epilogue)
+        scale = 2 if self.epilogue.pooling else 1
+        self.n, self.m, self.side = m + r - 1, m, m // scale
         self.out = channels_last(out)
         self.weights = panels_of(weights, self.out.channels)
         require(self.weights.matrices == self.n * self.n and self.weights.depth == x.shape[3]
                 and x.shape[0] == out.shape[0] and splits > 0, "weights for each point and channel")
-        self.epilogue = epilogue_of(out, bias, addend, activation, pooling)
-        scale = 2 if pooling else 1
         self.sweep = tile_sweep(self, x, self.n, m, self.n, padding, self.out.height * scale,
                                 self.out.width * scale, block, x.shape[3])
         self.inputs = spread_of(self, &self.sweep.grid, self.n, x.shape[3])
@@ -137,10 +137,17 @@ cdef class Winograd(Kernel):
         cdef real* sums = <real*>(frame.scratch + self.sums.offset)
         cdef Epilogue epilogue = located(self.epilogue, frame)
         cdef Py_ssize_t panel, index
+        cdef Lookahead ahead
         cdef Product product
         product.starts, product.taps = &self.starts[0], &self.taps[0]
         product.targets, product.rows = &self.targets[0], block.images * block.rows * block.columns
         product.epilogue = storing(sums, False)
+        expect_nothing(&ahead)
+        if self.splits == 1:
+            expect_output(&ahead, &self.out, epilogue, scaled(block, self.side, 1))
+            if task + 1 < self.tasks:
+                expect_input(&ahead, &self.sweep, block_at(&self.sweep.grid, task + 1), frame)
+        product.ahead = paced(&ahead, self.weights.matrices * tiles_in(product.rows))
         for panel in range(share(self.weights.count, split, self.splits),
                            share(self.weights.count, split + 1, self.splits)):
             for index in range(self.weights.matrices):
@@ -214,12 +221,19 @@ cdef class WinogradGradient(Kernel):
         cdef const real* inputs
         cdef const real* gradients
         cdef Py_ssize_t number, panel, index, channel
+        cdef Lookahead ahead
         cdef Product product
         cdef Block block
         product.starts, product.taps = &self.starts[0], &self.taps[0]
         product.targets, product.rows = &self.targets[0], self.out.width
         product.weight_step = self.gradients.tile_step
         for number in range(first, share(self.x.grid.blocks, chunk + 1, self.out.count)):
+            expect_nothing(&ahead)
+            if number + 1 < self.x.grid.blocks:
+                block = block_at(&self.x.grid, number + 1)
+                expect_input(&ahead, &self.x, block, frame)
+                expect_input(&ahead, &self.dy, block, frame)
+            product.ahead = paced(&ahead, self.out.height * tiles_in(product.rows))
             block = block_at(&self.x.grid, number)
             product.depth = block.images * block.rows * block.columns
             inputs = spread(self.n, &self.x, block, 0, self.out.width, self.inputs, frame)

@@ -8,6 +8,7 @@ import numpy as np
 
 from cycnn.errors import CycnnError, DtypeError, ShapeError
 from cycnn.graph import Input, Parameter, Shape, Trace, Value, current_trace, gradients, tracing
+from cycnn.graph.rewriting import simplify
 from cycnn.graph.operator import REALS, lift
 from cycnn.kernels.threads import get_num_threads
 from cycnn.nn.random import new_seed
@@ -39,6 +40,11 @@ def trace_module(module: "Module", signature: Signature, training: bool = False)
     if not all(isinstance(output, Value | np.ndarray) for output in outputs):
         raise TypeError(f"{type(module).__name__}.forward must return a value or a tuple of them")
     outputs = [lift(output)[0] for output in outputs]
+    if training:  # some forms are cheaper only if they are chosen before the gradient is taken
+        with tracing():
+            results = simplify([*outputs, *trace.updates.values()])
+        trace.updates = dict(zip(trace.updates, results[len(outputs) :], strict=True))
+        outputs = results[: len(outputs)]
     return Traced(inputs, outputs, trace, tuple if several else operator.itemgetter(0))
 
 

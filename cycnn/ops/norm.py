@@ -45,21 +45,38 @@ class Normalise(Op):
         return x.shape
 
     def expand(self, node: Value) -> Value:
-        x, weight, bias = node.inputs
-        return _affine(x, weight, bias, *moments(x, self.axes), self.eps)
+        return self.apply(node.inputs[0], *node.inputs)
+
+    def apply(self, part: Value, x: Value, weight: Value, bias: Value) -> Value:
+        """Normalise some or all of the elements of `x`."""
+        return _affine(part, weight, bias, *moments(x, self.axes), self.eps)
 
     def gradient(self, node: Value, dy: Value) -> list[Value]:
-        """Two passes over the pictures: one for two sums, and one for dx = a dy + b x + c."""
-        x, weight, bias = node.inputs
+        x = node.inputs[0]
+        scale, slope, offset, *rest = self.coefficients(x, dy, *node.inputs)
+        return [dy * scale + (x * slope + offset), *rest]
+
+    def coefficients(
+        self, part: Value, dy: Value, x: Value, weight: Value, bias: Value
+    ) -> list[Value]:
+        """The a, b and c of dx = a dy + b x + c, then the gradients of the weight and the bias.
+
+        They take one pass over `dy`, which is the gradient of `apply` to that `part`.
+        """
         mean, variance = moments(x, self.axes)
         spread = SQRT(variance + self.eps)
         small = broadcast_shapes(mean.shape, weight.shape, bias.shape)
-        plain, tilted = unbroadcast(dy, small), unbroadcast(dy * (x - mean), small) / spread
+        plain, tilted = unbroadcast(dy, small), unbroadcast((part - mean) * dy, small) / spread
         scale, share = weight / spread, -1 / math.prod(x.shape[axis] for axis in self.axes)
         slope = (scale * tilted).sum(self.axes, True) * share / spread
         offset = (scale * plain).sum(self.axes, True) * share - slope * mean
-        dx = dy * scale + (x * slope + offset)
-        return [dx, unbroadcast(tilted, weight.shape), unbroadcast(plain, bias.shape)]
+        return [
+            scale,
+            slope,
+            offset,
+            unbroadcast(tilted, weight.shape),
+            unbroadcast(plain, bias.shape),
+        ]
 
     def to_onnx(self, node: Value, writer: Writer) -> str | None:
         x, weight, bias = node.inputs
@@ -75,6 +92,7 @@ class BatchNorm(Op):
     """With stored statistics. A convolution before it absorbs the expansion into its weights."""
 
     eps: float
+    momentum: float  # unused here, but a saved model keeps it
 
     def expand(self, node: Value) -> Value:
         x, *vectors = node.inputs
@@ -82,7 +100,9 @@ class BatchNorm(Op):
         return _affine(x, weight, bias, mean, variance, self.eps)
 
     def to_onnx(self, node: Value, writer: Writer) -> str:
-        return writer.node("BatchNormalization", *node.inputs, epsilon=self.eps)
+        return writer.node(
+            "BatchNormalization", *node.inputs, epsilon=self.eps, momentum=1 - self.momentum
+        )
 
 
 def _by_channel(vector: Value, x: Value) -> Value:
@@ -121,7 +141,7 @@ def batch_norm(
     """
     vectors = _channel_vectors(x, (weight, 1), (bias, 0), (running_mean, 0), (running_var, 1))
     if not training and running_mean is not None:
-        return BatchNorm(float(eps))(x, *vectors)
+        return BatchNorm(float(eps), float(momentum))(x, *vectors)
     axes, count = (0, *range(2, x.ndim)), x.size // x.shape[1]
     if count < 2:
         raise ShapeError(

@@ -1,13 +1,13 @@
 """Max, average and adaptive pooling."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
 from cycnn.errors import ShapeError
-from cycnn.graph import Op, Shape, Value
+from cycnn.graph import Op, Shape, Value, constant
 from cycnn.ops.arithmetic import IF_POSITIVE, SIMPLIFICATIONS, scalar
 from cycnn.ops.eager import operator
 from cycnn.ops.exchange import Writer, imports
@@ -28,9 +28,14 @@ from cycnn.ops.window import (
 from cycnn.plan import CHANNELS_LAST, Builder, View
 from cycnn.plan.blocks import Block, ceil_div, cut
 
+Private = Callable[[Value], bool]
+POOL_SIMPLIFICATIONS: list[Callable[[Value, Private], Value | None]] = []
+
 
 @dataclass(frozen=True)
 class Pool(Op):
+    """A maximum may also take a sign for each channel, and then picks the x of largest x * sign."""
+
     maximum: bool
     window: Window
     ceil_mode: bool = False
@@ -58,16 +63,22 @@ class Pool(Op):
             tables.append(np.stack(columns, 1).astype(np.intp))
         return tables
 
-    def shape(self, x: Value) -> Shape:
+    def shape(self, x: Value, *sign: Value) -> Shape:
         return (*x.shape[:2], *map(len, self.spans(x.shape[2:])))
 
     def gradient(self, node: Value, dy: Value) -> list[Value]:
         (x,) = node.inputs
         return [PoolGradient(self, x.shape)(dy, *([x, node] if self.maximum else []))]
 
+    def simplify(self, node: Value, private: Private) -> Value | None:
+        rules = POOL_SIMPLIFICATIONS if len(node.inputs) == 1 else ()
+        return next((new for rule in rules if (new := rule(node, private)) is not None), None)
+
     def lower(self, node: Value, builder: Builder) -> View:
         x, out = builder.read(node.inputs[0], CHANNELS_LAST), builder.allocate(node, CHANNELS_LAST)
-        builder.step("Pool", *_channels_last(x, out), *self.settings(x.shape, node.shape, builder))
+        sign = builder.read(node.inputs[1], (0,)) if node.inputs[1:] else None
+        settings = self.settings(x.shape, node.shape, builder)
+        builder.step("Pool", *_channels_last(x, out), sign, *settings)
         return out
 
     def settings(
@@ -113,7 +124,10 @@ class AdaptivePool(Pool):
 
 @dataclass(frozen=True)
 class PoolGradient(Op):
-    """Takes the output's gradient and, for a maximum, the input and the output."""
+    """Takes the output's gradient and, for a maximum, the input and the output.
+
+    Under a batch norm it also takes the kernel's four vectors, and finishes that gradient too.
+    """
 
     pool: Pool
     to: Shape
@@ -128,8 +142,9 @@ class PoolGradient(Op):
         if self.pool.maximum:
             x = builder.read(node.inputs[1], CHANNELS_LAST, dense=True)
             y = builder.read(node.inputs[2], CHANNELS_LAST)
+        vectors = [builder.read(vector, (0,)) for vector in node.inputs[3:]]
         settings = self.pool.settings(x.shape, y.shape, builder)
-        builder.step("PoolGradient", *_channels_last(x, y, dy, dx), *settings)
+        builder.step("PoolGradient", *_channels_last(x, y, dy, dx), vectors, *settings)
         return dx
 
 
@@ -139,13 +154,25 @@ def _channels_last(*views: View) -> list[View]:
 
 def _gate_before_unpooling(test: Value, dx: Value, otherwise: Value) -> Value | None:
     """Only a window's maximum gets a gradient, so a ReLU under it can gate the pooled one."""
-    if isinstance(dx.op, PoolGradient) and dx.inputs[1:2] == (test,) and scalar(otherwise) == 0:
+    unpools = isinstance(dx.op, PoolGradient) and len(dx.inputs) == 3
+    if unpools and dx.op and dx.inputs[1] is test and scalar(otherwise) == 0:
         dy, x, y = dx.inputs
         return dx.op(IF_POSITIVE(y, dy, 0), x, y)
     return None
 
 
 SIMPLIFICATIONS.setdefault("IF_POSITIVE", []).append(_gate_before_unpooling)
+
+
+def channel_sums(dy: Value) -> Value:
+    """A bias's gradient. If `dy` comes through max pooling, the pooled one has the same sums."""
+    moved = _gate_before_unpooling(*dy.inputs) if dy.op == IF_POSITIVE else None
+    dy = dy if moved is None else moved
+    if not (isinstance(dy.op, PoolGradient) and dy.op.pool.maximum):
+        return dy.sum((0, 2, 3))
+    if dy.inputs[3:]:  # a batch norm takes any bias off again
+        return constant(np.zeros(dy.shape[1], dy.dtype))
+    return dy.inputs[0].sum((0, 2, 3))
 
 
 def pool(

@@ -11,7 +11,7 @@ from cycnn.graph.operator import lift
 from cycnn.ops.eager import operator, syntax
 from cycnn.ops.epilogue import Dense
 from cycnn.ops.exchange import Writer, imports
-from cycnn.ops.layout import broadcast_shapes, broadcast_to
+from cycnn.ops.layout import Transpose, broadcast_shapes, broadcast_to
 from cycnn.ops.packing import Pack, panel_width
 from cycnn.plan import Builder, View
 from cycnn.plan.blocks import ceil_div, even_part
@@ -44,9 +44,13 @@ class MatMul(Dense):
         a, b, *extras = node.inputs
         depth, columns = b.shape[-2:]
         matrices = math.prod(b.shape[:-2])
-        few_rows = a.size <= 48 * depth * matrices
-        pack = Pack(panel_width(columns, b.dtype), loose=few_rows and not b.fixed)
-        panels = pack(b.reshape(matrices, depth, columns))
+        rows = a.size // depth // matrices
+        once = rows <= 2 and not b.fixed and isinstance(b.op, Transpose)  # not worth packing
+        if b.ndim == 2 and depth >= 64 and (once or columns <= 4):
+            return Dot(columns, epilogue=self.epilogue)(a, b.T, *extras)
+        # Rows a power of two apart fall in few cache sets, so those are read in place less often.
+        loose = not b.fixed and rows <= (24 if columns % 256 == 0 else 128)
+        panels = Pack(panel_width(columns, b.dtype), loose)(b.reshape(matrices, depth, columns))
         return Gemm(columns, epilogue=self.epilogue)(a, panels, *extras)
 
     def to_onnx(self, node: Value, writer: Writer) -> str:
@@ -68,10 +72,12 @@ class Gemm(Dense):
 
     def lower(self, node: Value, builder: Builder) -> View:
         a, b = node.inputs[:2]
-        matrices, panels, depth, width = b.shape
+        matrices, panels, depth, _ = b.shape
         rows = a.size // depth // matrices
         order = tuple(range(node.ndim))
-        out, bias, addend, activation = self.lower_epilogue(node, builder, order, node.ndim > 2)
+        out, y, epilogue = self.lower_epilogue(
+            node, builder, order, (matrices, 1, rows, self.columns)
+        )
         shape = (matrices, 1, rows, depth)
         left = builder.read(a).reshape(shape)
         if left is None or (panels > 2 and left.strides[3] >= 256):  # each row would miss the cache
@@ -84,21 +90,28 @@ class Gemm(Dense):
             block_rows = min(block_rows, even_part(rows, ceil_div(matrices * rows, tasks), 24))
         splits = ceil_div(tasks, matrices * ceil_div(rows, block_rows))
         block = (max(1, matrices // tasks), block_rows, ceil_div(panels, splits))
-        shape = (matrices, 1, rows, self.columns)
-        builder.step(
-            "Gemm",
-            left,
-            builder.read(b, (0, 1, 2, 3)),
-            out.as_shape(*shape),
-            bias,
-            addend and addend.as_shape(*shape),
-            activation,
-            block,
-        )
+        builder.step("Gemm", left, builder.read(b, (0, 1, 2, 3)), y, epilogue, block)
         return out
 
     def multiply_adds(self, node: Value) -> int:
         return node.size * node.inputs[0].shape[-1]
+
+
+class Dot(Gemm):
+    """A product of few rows or few columns. Its right operand is transposed, and not packed."""
+
+    def lower(self, node: Value, builder: Builder) -> View:
+        a, b = (builder.read(x, tuple(range(x.ndim)), dense=True) for x in node.inputs[:2])
+        rows, depth = node.size // self.columns, a.shape[-1]
+        order, shape = tuple(range(node.ndim)), (1, 1, rows, self.columns)
+        out, y, epilogue = self.lower_epilogue(node, builder, order, shape)
+        tasks = builder.tasks(node.size * depth / builder.kernels.lanes, node.size)
+        block = (1, ceil_div(rows, tasks), self.columns)
+        if rows < self.columns:
+            block = (1, rows, ceil_div(self.columns, tasks))
+        a, b = a.as_shape(1, 1, rows, depth), b.as_shape(1, 1, self.columns, depth)
+        builder.step("Dot", a, b, y, epilogue, block)
+        return out
 
 
 @imports("MatMul")

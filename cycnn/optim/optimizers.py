@@ -165,7 +165,7 @@ class Adam(Optimizer):
         (size, eps, _), (first, second) = scalars, self.betas
         old_mean, old_square = self.averages(weight, 2)
         mean = old_mean * first + gradient * (1 - first)
-        square = old_square * second + gradient * gradient * (1 - second)
+        square = old_square * second + gradient * (1 - second) * gradient
         moved = mean / (ops.sqrt(square) + eps) * size + start
         return {old_mean: mean, old_square: square, weight: moved}
 

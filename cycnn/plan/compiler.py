@@ -9,7 +9,17 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from cycnn.graph import Parameter, Stored, Value, expand, fuse, rewrite, topological, tracing
+from cycnn.graph import (
+    Parameter,
+    Stored,
+    Value,
+    expand,
+    fuse,
+    rewrite,
+    simplify,
+    topological,
+    tracing,
+)
 from cycnn.graph.operator import REALS
 from cycnn.graph.value import aligned_empty
 from cycnn.kernels.threads import get_num_threads
@@ -53,7 +63,9 @@ def compile_stages(stages: Sequence[Stage], changing: Sequence[Parameter] = ()) 
     live: dict[Value, Value] = {p: Stored(p.storage, fixed=False) for p in (*changing, *written)}
     with tracing():
         roots = rewrite([value for phase in phases for value in phase], live.get)
-        roots = expand(rewrite(fuse(expand(roots)), lambda v: v.op and v.op.specialise(v)))
+        roots = expand(
+            rewrite(fuse(simplify(expand(roots))), lambda v: v.op and v.op.specialise(v))
+        )
         ahead = _computed_ahead(roots)
         leaves = {value: Stored(result.storage) for value, result in ahead.items()}
         remaining = iter(_substitute(roots, leaves))
@@ -113,10 +125,7 @@ def _lower(stages: Sequence[Stage], phases: Sequence[Sequence[Value]]) -> list[E
 
 
 def _lower_phase(builder: Builder, outputs: Sequence[Value], uses: Counter[Value]) -> None:
-    known = set(builder.views)
-    here = Counter(value for node in topological(outputs, known) for value in node.inputs)
-    kept = {*outputs, *(value for value in here if uses[value] > here[value])}
-    for unit in schedule(outputs, known, kept):
+    for unit in schedule(outputs, builder.views):
         builder.current = unit
         first = unit[0]
         if not first.size:

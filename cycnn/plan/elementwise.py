@@ -5,9 +5,10 @@ from collections.abc import Container
 from typing import Any
 
 from cycnn.graph import Shape, Value
+from cycnn.plan.accumulator import Instruction
 from cycnn.plan.builder import Builder
 from cycnn.plan.scheduling import Unit, domain, reduced_axes
-from cycnn.plan.strided import Instruction, Output, pointwise
+from cycnn.plan.strided import Output, pointwise
 from cycnn.plan.views import Order
 
 
@@ -28,15 +29,14 @@ def lower_elementwise(builder: Builder, unit: Unit, stored: Container[Value]) ->
     code: list[Instruction] = []
     outputs = []
     for node, opcode, operands in _instructions(unit, stored):
-        a, b, c = (registers[value] for value in (*operands, *operands, *operands)[:3])
+        numbers = tuple(registers[value] for value in operands)
         if not reduced_axes(node):
             registers[node] = len(inputs) + len(code)
-            code.append((opcode, a, b, c))
+            code.append((opcode, numbers))
         if node in stored:
             view = builder.views[node] = builder.allocate(node, order)
-            outputs.append(
-                Output(view, a, opcode) if reduced_axes(node) else Output(view, registers[node])
-            )
+            reduced = Output(view, numbers[0], opcode)
+            outputs.append(reduced if reduced_axes(node) else Output(view, registers[node]))
     pointwise(builder, inputs, code, outputs, order, max(map(reduced_axes, unit)))
 
 

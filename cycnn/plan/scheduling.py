@@ -1,7 +1,7 @@
 """Grouping elementwise nodes into single passes, and ordering the work."""
 
 from collections import defaultdict
-from collections.abc import Collection, Container, Sequence
+from collections.abc import Container, Sequence
 from typing import Any
 
 from cycnn.graph import Shape, Value, topological
@@ -11,15 +11,10 @@ Unit = tuple[Value, ...]
 MAX_REGISTERS = 64  # of a pointwise program
 
 
-def schedule(
-    outputs: Sequence[Value], known: Container[Value], kept: Collection[Value]
-) -> list[Unit]:
-    """The nodes that `outputs` need beyond the `known` ones, in units that each lower as one.
-
-    The `kept` values must end up in memory, whoever else uses them.
-    """
+def schedule(outputs: Sequence[Value], known: Container[Value]) -> list[Unit]:
+    """The nodes that `outputs` need beyond the `known` ones, in units that each lower as one."""
     nodes = [node for node in topological(outputs, known) if node.op]
-    levels = _levels(nodes, kept)
+    levels = _levels(nodes)
     units = _units(nodes, levels)
     unit_of = {node: unit for unit in units for node in unit}
 
@@ -50,7 +45,7 @@ def _flows(value: Value, consumer: Value) -> bool:
     return domain(value) == domain(consumer) == value.shape and not reduced_axes(value)
 
 
-def _levels(nodes: Sequence[Value], kept: Collection[Value]) -> dict[Value, int]:
+def _levels(nodes: Sequence[Value]) -> dict[Value, int]:
     """The number of passes over memory before each node. Only nodes of one level share a pass."""
     levels: dict[Value, int] = {}
     consumers = defaultdict(list)
@@ -59,9 +54,9 @@ def _levels(nodes: Sequence[Value], kept: Collection[Value]) -> dict[Value, int]
         levels[node] = max((levels[v] + (not _flows(v, node)) for v in inputs), default=0)
         for value in inputs:
             consumers[value].append(node)
-    # What need not be stored waits for its first consumer, and then never is.
+    # A node waits for its first consumer, so that it need not be stored and read back.
     for node in reversed(nodes):
-        if node not in kept and all(_flows(node, consumer) for consumer in consumers[node]):
+        if consumers[node] and all(_flows(node, consumer) for consumer in consumers[node]):
             levels[node] = min(levels[consumer] for consumer in consumers[node])
     return levels
 

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from itertools import product
 from typing import TYPE_CHECKING, NamedTuple
 
+from cycnn.plan.accumulator import Instruction, assemble
 from cycnn.plan.blocks import Block, ceil_div, cut, round_up
 from cycnn.plan.views import Order, View
 
@@ -12,7 +13,6 @@ if TYPE_CHECKING:
     from cycnn.plan.builder import Builder
 
 RANK = 6  # of the kernels' arrays
-Instruction = tuple[str, int, int, int]
 
 
 class Output(NamedTuple):
@@ -52,8 +52,8 @@ def pointwise(
     planes = _, height, width = _planes(views[0])
     size = _task_size(views[0])
     block = cut(planes, size, multiple=32)
-    if summed[-2] and not summed[-1] and width > 512:  # tall strips leave few partial sums
-        columns = min(width, round_up(size // height + 1, 512))
+    if summed[-2] and not summed[-1] and width > 1024:  # tall strips leave few partial sums
+        columns = min(width, round_up(size // height + 1, 1024))
         block = (1, min(height, max(size // columns, 64)), columns)
     partial_shape = (
         *views[0].shape[:-2],
@@ -71,13 +71,14 @@ def pointwise(
                 unfinished.append((views[index], final, output.reduction))
 
     opcodes = builder.kernels.Opcode
+    program = assemble(len(inputs), code, [(o.register, o.reduction != "NOTHING") for o in outputs])
     for parts in _within_rank(views):
         results = zip(parts[len(inputs) :], outputs, strict=True)
         builder.step(
             "Pointwise",
             parts[: len(inputs)],
-            [(opcodes[name], *registers) for name, *registers in code],
-            [(view, output.register, opcodes[output.reduction]) for view, output in results],
+            [(view, opcodes[output.reduction]) for view, output in results],
+            [(opcodes[name], *registers) for name, *registers in program],
             *summed[-2:],
             block,
         )
@@ -99,7 +100,7 @@ def _planes(view: View) -> Block:
 
 def _task_size(view: View) -> int:
     """It depends on the shape alone, and so does the order of every sum."""
-    return max(16384, view.size // 64)
+    return max(16384, view.size // 32)
 
 
 def _coalesce(

@@ -59,13 +59,11 @@ class Direct(Sliding):
 
 def _as_one_row(arguments: list[Any]) -> list[Any]:
     """A 1x1 window cares nothing for rows, and one long row cuts into even blocks."""
-    flat = list(arguments)
-    for index in (0, 2, 4):
-        if (view := arguments[index]) is not None:
-            flat[index] = view.reshape((1, 1, math.prod(view.shape[:3]), view.shape[3]))
-            if flat[index] is None:
-                return arguments
-    return flat
+    x, weights, y, (bias, addend, gate, *rest) = arguments
+    rows = [
+        v and v.reshape((1, 1, math.prod(v.shape[:3]), v.shape[3])) for v in (x, y, addend, gate)
+    ]
+    return [rows[0], weights, rows[1], (bias, *rows[2:], *rest)] if all(rows[:2]) else arguments
 
 
 def weight_gradient(problem: Problem, x: Value, dy: Value) -> Value:

@@ -13,6 +13,7 @@ from cycnn.ops.eager import operator
 from cycnn.ops.epilogue import Epilogue
 from cycnn.ops.exchange import Writer, imports
 from cycnn.ops.layout import broadcast_to
+from cycnn.ops.pool import channel_sums
 from cycnn.ops.window import (
     AutoPad,
     Padding,
@@ -40,7 +41,7 @@ class Conv(Sliding):
         return [
             ConvTranspose(self.window, self.groups, x.shape[2:])(dy, weights),
             WeightGradient(self.window, self.groups)(x, dy),
-            *[dy.sum((0, 2, 3))] * len(bias),
+            *[channel_sums(dy)] * len(bias),
         ]
 
     def specialise(self, node: Value) -> Value:

@@ -29,7 +29,6 @@ class Sliding(Dense):
     def operands(self, node: Value, builder: Builder) -> tuple[View, list[Any]]:
         """The output, and the arguments that every convolution kernel begins with."""
         x, weights = (builder.read(value) for value in node.inputs[:2])
-        out, bias, addend, activation = self.lower_epilogue(node, builder, CHANNELS_LAST)
-        x, y, addend = (view and view.transpose(CHANNELS_LAST) for view in (x, out, addend))
-        pooling = builder.kernels.Pooling[self.epilogue.pooling]
-        return out, [x, weights, y, bias, addend, activation, pooling]
+        shape = tuple(node.shape[axis] for axis in CHANNELS_LAST)
+        out, y, epilogue = self.lower_epilogue(node, builder, CHANNELS_LAST, shape)
+        return out, [x.transpose(CHANNELS_LAST), weights, y, epilogue]

@@ -1,0 +1,80 @@
+# Asking for the next task's memory a little at a time, so that it arrives during this one's sums.
+
+cdef extern from * nogil:
+    void prefetch "__builtin_prefetch"(const void* address, int write, int locality)
+
+cdef enum:
+    MAX_STREAMS = 4
+    CACHED_BYTES = 512 * 1024  # an array up to this size is taken to be in L2 already
+
+
+cdef struct Stream:
+    # Equal runs of bytes, equally far apart.
+    const char* start
+    Py_ssize_t position, length, step, runs
+
+
+cdef struct Lookahead:
+    Stream[MAX_STREAMS] streams
+    int count, current
+    Py_ssize_t lines, pace  # in all, and for each call of `look_ahead`
+
+
+cdef inline void expect_nothing(Lookahead* ahead) noexcept nogil:
+    ahead.count = ahead.current = ahead.lines = ahead.pace = 0
+
+
+cdef void expect(Lookahead* ahead, const real* start, Py_ssize_t length, Py_ssize_t step,
+                 Py_ssize_t runs) noexcept nogil:
+    if ahead.count < MAX_STREAMS and length > 0 and runs > 0:
+        length, step = length * sizeof(real), step * sizeof(real)
+        ahead.streams[ahead.count] = Stream(<const char*>start, 0, length, step, runs)
+        ahead.count += 1
+        ahead.lines += ceil_div(length, 64) * runs
+
+
+cdef void expect_block(Lookahead* ahead, const Image* image, const real* data,
+                       Block block) noexcept nogil:
+    """Expect the part of a block that lies in a large image, if it is in long runs."""
+    cdef Py_ssize_t top = max(block.row, 0), left = max(block.column, 0)
+    cdef Py_ssize_t rows = min(block.row + block.rows, image.height) - top
+    cdef Py_ssize_t columns = min(block.column + block.columns, image.width) - left
+    cdef Py_ssize_t size = image.count * image.height * image.width * image.channels
+    cdef Py_ssize_t length = ((block.images - 1) * image.image_step + (rows - 1) * image.row_step
+                              + columns * image.pixel_step)
+    if data == NULL or size * <Py_ssize_t>sizeof(real) <= CACHED_BYTES:
+        return
+    data += pixel_offset(image, block.image, top, left)
+    if image.channel_step != 1:
+        if columns == image.width and block.images == 1:
+            expect(ahead, data, length, image.channel_step, image.channels)
+    elif image.pixel_step > image.channels:
+        if columns == image.width or rows == 1:
+            expect(ahead, data, image.channels, image.pixel_step, length // image.pixel_step)
+    elif columns == image.width:
+        expect(ahead, data, length, 0, 1)
+    else:
+        expect(ahead, data, columns * image.pixel_step, image.row_step, rows)
+
+
+cdef inline Lookahead* paced(Lookahead* ahead, Py_ssize_t calls) noexcept nogil:
+    """Spread what is expected over so many calls. Gives NULL if there is nothing."""
+    ahead.pace = ceil_div(ahead.lines, calls)
+    return ahead if ahead.lines else NULL
+
+
+cdef void look_ahead(Lookahead* ahead) noexcept nogil:
+    cdef Py_ssize_t left = ahead.pace, lines, i
+    cdef const char* line
+    cdef Stream* stream
+    while left and ahead.current < ahead.count:
+        stream = &ahead.streams[ahead.current]
+        line = stream.start + stream.position
+        lines = min(left, (stream.length - stream.position + 63) >> 6)
+        for i in range(lines):
+            prefetch(line + 64 * i, 0, 2)
+        left -= lines
+        stream.position += 64 * lines
+        if stream.position >= stream.length:
+            stream.start, stream.position, stream.runs = stream.start + stream.step, 0, stream.runs - 1
+            ahead.current += stream.runs == 0
