@@ -27,13 +27,24 @@ class Parameter(Stored):
 
     #: Replaced at every change of any parameter, so that one comparison shows that none changed.
     epoch: ClassVar[object] = object()
+    #: The same for changes that call for a new trace: of a module, a precision, or what is frozen.
+    structure: ClassVar[object] = object()
 
     def __init__(
         self, data: ArrayLike, buffer: bool = False, dtype: DTypeLike = np.float32
     ) -> None:
         super().__init__(aligned_empty(np.shape(data), dtype))
         self.storage[...] = data
-        self.buffer, self.frozen, self.version = buffer, False, 0
+        self.buffer, self._frozen, self.version = buffer, False, 0
+
+    @property
+    def frozen(self) -> bool:
+        """Whether training leaves it as it is."""
+        return self._frozen
+
+    @frozen.setter
+    def frozen(self, frozen: bool) -> None:
+        self._frozen, Parameter.structure = frozen, object()
 
     @property
     def trainable(self) -> bool:
@@ -70,21 +81,30 @@ class Parameter(Stored):
         arrays = [x.data if isinstance(x, Parameter) else x for x in inputs]
         return getattr(ufunc, method)(*arrays, **options)
 
+    def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
+        return function(*map(_as_arrays, args), **{k: _as_arrays(v) for k, v in options.items()})
+
     def convert(self, dtype: DTypeLike) -> None:
         """Change the precision. Graphs that were traced before must not be used again."""
         old, self.dtype = self.storage, np.dtype(dtype)
         self.storage = aligned_empty(self.shape, dtype)
-        self[...] = old
+        self[...], Parameter.structure = old, object()
 
     def copy(self) -> np.ndarray:
         """The numbers, as a new array."""
         return self.storage.copy()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Parameter, (self.storage, self.buffer, self.dtype), {"frozen": self.frozen}
+        return Parameter, (self.storage, self.buffer, self.dtype), {"_frozen": self._frozen}
 
     def __repr__(self) -> str:
         return f"Parameter({self.storage!r})"
+
+
+def _as_arrays(argument: Any) -> Any:
+    if type(argument) in (list, tuple):
+        return type(argument)(map(_as_arrays, argument))
+    return np.asarray(argument) if isinstance(argument, Parameter) else argument
 
 
 def mark_changed(parameters: Iterable[Parameter]) -> None:

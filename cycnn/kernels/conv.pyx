@@ -105,6 +105,7 @@ cdef class ConvGradient(Kernel):
     cdef Image dy, out
     cdef Py_ssize_t[::1] taps, targets
     cdef Py_ssize_t groups, width, splits, pixels_offset, panel_offset
+    cdef Py_ssize_t slice_depth
     cdef bint dy_is_panel
 
     def __init__(self, x, dy, out, groups, width, window, block, splits):
@@ -123,6 +124,8 @@ cdef class ConvGradient(Kernel):
         require(width % LANES == 0 and 0 < width <= TILE_VECTORS * LANES, "panels one tile wide")
         self.targets = offsets([self.out.width], [self.out.pixel_step])
         self.groups, self.width, self.splits = groups, width, splits
+        # Few filter taps make few tiles, and only between tiles is memory asked for.
+        self.slice_depth = 256 if self.out.width > 128 or vector_channels else 64
         # Rows of a wide array would fall in a few cache sets.
         self.dy_is_panel = (dy.flags.c_contiguous and self.dy.channels <= 192
                             and self.dy.channels // (1 if vector_channels else groups) % LANES == 0)
@@ -149,13 +152,14 @@ cdef class ConvGradient(Kernel):
                 block = block_at(&self.sweep.grid, index + 1)
                 expect_input(&ahead, &self.sweep, block, frame)
                 expect_block(&ahead, &self.dy, locate(frame, self.dy.data), block)
-            product.ahead = paced(&ahead, panels * tiles_in(product.rows))
             block = block_at(&self.sweep.grid, index)
             staged = is_staged(&self.sweep, block)
             product.starts = &self.taps[product.rows if staged else 0]
             product.depth = list_pixels(
                 pixels, block, &self.sweep.band if staged else &self.sweep.source,
                 self.sweep.down.stride, self.sweep.across.stride)
+            product.ahead = paced(&ahead, panels * tiles_in(product.rows)
+                                  * ceil_div(product.depth, self.slice_depth))
             self.add_block(&product, storing(out, index > first), block, task % self.splits, frame)
 
     cdef void add_block(self, Product* product, Epilogue epilogue, Block block, Py_ssize_t split,
@@ -171,7 +175,7 @@ cdef class ConvGradient(Kernel):
             product.columns = min(self.width, outputs - channel)
             product.epilogue = shifted(epilogue, 0, group * outputs + channel)
             self.take_dy(product, block, group * outputs + channel, frame)
-            multiply(product)
+            multiply_deep(product, self.slice_depth)
 
     cdef void take_dy(self, Product* product, Block block, Py_ssize_t channel,
                       const Frame* frame) noexcept nogil:

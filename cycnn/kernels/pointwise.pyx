@@ -2,7 +2,7 @@
 # Activations, batch norm, global pooling, losses and optimiser updates are all such chains.
 
 cdef enum:
-    RUN = 8  # vectors that pass through the whole program together, in machine registers
+    RUN = 4 * TILE_VECTORS  # vectors that pass through the whole program together, in machine registers
     SLAB = 1024  # numbers that are gathered at a time, when an operand is not dense
     MAX_REGISTERS = 64
 
@@ -137,7 +137,7 @@ cdef class Pointwise(Kernel):
     cdef int input_count, port_count, register_count, code_count
     cdef bint reduce_rows, reduce_columns
     cdef Grid grid
-    cdef Py_ssize_t slab_rows, slab_columns
+    cdef Py_ssize_t slab_rows, slab_columns, period
 
     def __init__(self, inputs, outputs, code, bint reduce_rows, bint reduce_columns, block):
         cdef int i
@@ -161,15 +161,35 @@ cdef class Pointwise(Kernel):
                     and (total < 0 or len(inputs) <= total < self.port_count), "valid registers")
             self.code[i] = Instruction(opcode, a, b, c, a >= 0, result, total,
                                        total >= 0 and self.ports[total].reduction == MAXIMUM)
+        self.choose_slabs()
+        self.reserve(self.register_count * (SLAB + RUN * LANES) * sizeof(real))
+        self.tasks = self.grid.blocks
+
+    cdef choose_slabs(self):
+        """If all that is not dense repeats with a short period, a whole block is one slab."""
+        cdef Py_ssize_t width = self.grid.width, rows
+        cdef bint flat = self.grid.height == 1
+        cdef bint periodic = flat or (width == self.grid.columns and SLAB % width == 0)
+        cdef int i
+        for i in range(self.port_count):
+            row_step, column_step = self.ports[i].array.steps[4], self.ports[i].array.steps[5]
+            if self.ports[i].reduction:
+                periodic &= self.reduce_columns if flat else self.reduce_rows
+            elif flat:
+                periodic &= column_step == 1 or (column_step == 0 and i < self.input_count)
+            else:
+                periodic &= row_step == 0 or (row_step == width and column_step == 1)
+        if periodic:
+            self.period = RUN * LANES if flat else max(width, RUN * LANES)
+            self.slab_rows, self.slab_columns = self.grid.rows, self.grid.columns
+            return
         self.slab_columns = min(self.grid.columns, SLAB)
         self.slab_rows = SLAB // self.slab_columns
         for whole in (RUN * LANES, LANES):
             rows = whole // np.gcd(self.slab_columns, whole)
             if rows <= self.slab_rows:
                 self.slab_rows -= self.slab_rows % rows
-                break
-        self.reserve(self.register_count * (SLAB + RUN * LANES) * sizeof(real))
-        self.tasks = self.grid.blocks
+                return
 
     cdef void run(self, Py_ssize_t task, const Frame* frame) noexcept nogil:
         cdef Block block = block_at(&self.grid, task)
@@ -204,8 +224,11 @@ cdef class Pointwise(Kernel):
     cdef void run_strip(self, real* slabs, Plane* planes, Py_ssize_t height,
                         Py_ssize_t columns) noexcept nogil:
         cdef Register[MAX_REGISTERS] registers
-        cdef bint[MAX_REGISTERS] moves  # whether each slab must be gathered, scattered or folded
-        cdef Py_ssize_t rows = min(self.slab_rows, height), first_rows = rows
+        cdef bint[MAX_REGISTERS] moves  # whether each slab must be gathered or scattered
+        cdef Py_ssize_t rows = min(self.slab_rows, height)
+        cdef Py_ssize_t held_columns = min(columns, self.period or columns)
+        cdef Py_ssize_t held_rows = min(rows, self.period // held_columns or rows)
+        cdef bint maximum
         cdef Plane* plane
         cdef int i
         for i in range(self.register_count):
@@ -213,40 +236,34 @@ cdef class Pointwise(Kernel):
         for i in range(self.port_count):
             plane, moves[i] = &planes[i], False
             if self.ports[i].reduction:
-                registers[i].mask, moves[i] = -1, not self.reduce_rows
-                self.restart(i, registers, rows * columns)
+                registers[i].mask = self.period - 1
+                fill_row(registers[i].data, neutral(self.ports[i].reduction == MAXIMUM),
+                         held_rows * held_columns)
             elif (i < self.input_count and plane.column_step == 0
                   and (height == 1 or plane.row_step == 0)):
-                fill_row(registers[i].data, splat(plane.data[0]), RUN * LANES)
-            elif plane.column_step == 1 and (self.slab_rows == 1 or height == 1
-                                             or plane.row_step == columns):
+                fill_row(registers[i].data, splat(plane.data[0]), min(RUN * LANES, rows * columns))
+            elif plane.column_step == 1 and (rows == 1 or plane.row_step == columns):
                 registers[i] = Register(plane.data, -1)
             else:
-                registers[i].mask, moves[i] = -1, i >= self.input_count or plane.row_step != 0
+                registers[i].mask = self.period - 1
+                moves[i] = i >= self.input_count or plane.row_step != 0
                 if not moves[i]:
-                    copy_plane(Plane(registers[i].data, columns, 1), plane[0], rows, columns)
+                    copy_plane(Plane(registers[i].data, columns, 1), plane[0], held_rows, columns)
         while height:
             rows = min(rows, height)
+            height -= rows
             for i in range(self.input_count):
                 if moves[i]:
                     copy_plane(Plane(registers[i].data, columns, 1), planes[i], rows, columns)
             run_slab(self.code, self.code + self.code_count, registers, rows * columns)
             for i in range(self.port_count):
-                plane = &planes[i]
-                if moves[i] and self.ports[i].reduction:
-                    fold(self.ports[i].reduction == MAXIMUM, plane[0], registers[i].data, rows,
-                         columns)
-                    self.restart(i, registers, rows * columns)
+                plane, maximum = &planes[i], self.ports[i].reduction == MAXIMUM
+                if self.ports[i].reduction and not (height and self.reduce_rows):
+                    fold(maximum, plane[0], registers[i].data,
+                         held_rows if self.reduce_rows else rows, held_columns)
+                    fill_row(registers[i].data, neutral(maximum), rows * columns if height else 0)
                 elif moves[i] and i >= self.input_count:
                     copy_plane(plane[0], Plane(registers[i].data, columns, 1), rows, columns)
                 elif registers[i].data == plane.data:
                     registers[i].data += rows * plane.row_step
                 plane.data += rows * plane.row_step
-            height -= rows
-        for i in range(self.input_count, self.port_count if self.reduce_rows else 0):
-            if self.ports[i].reduction:
-                fold(self.ports[i].reduction == MAXIMUM, planes[i], registers[i].data, first_rows,
-                     columns)
-
-    cdef inline void restart(self, int port, Register* registers, Py_ssize_t size) noexcept nogil:
-        fill_row(registers[port].data, neutral(self.ports[port].reduction == MAXIMUM), size)

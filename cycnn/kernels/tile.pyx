@@ -2,7 +2,7 @@
 
 cdef enum:
     MAX_ROWS = 8  # each row's pointer needs a general register, and x86 has 15
-    PANEL_BYTES = 128 * 1024  # of weights, that may stay in L2 while rows pass over them
+    PANEL_DEPTH = 512  # of weights that stay in L2 while rows pass over them
 
 
 cdef struct Product:
@@ -93,17 +93,17 @@ cdef void multiply(const Product* product) noexcept nogil:
     """Compute a product that is at most one tile wide."""
     if product.columns <= LANES:
         tile_rows(1, False, product)
-    elif product.columns <= 2 * LANES or TILE_VECTORS == 2:
+    elif product.columns > (TILE_VECTORS - 1) * LANES:
+        tile_rows(TILE_VECTORS, False, product)
+    elif product.columns <= 2 * LANES:
         tile_rows(2, False, product)
-    elif product.columns <= 3 * LANES:
-        tile_rows(3, False, product)
     else:
-        tile_rows(4, False, product)
+        tile_rows(TILE_VECTORS - 1, False, product)
 
 
-cdef void multiply_deep(const Product* product) noexcept nogil:
+cdef void multiply_deep(const Product* product, Py_ssize_t most=PANEL_DEPTH) noexcept nogil:
     """The same, in slices of depth whose weights stay in cache, with partial sums in the output."""
-    cdef Py_ssize_t slices = ceil_div(product.depth * TILE_VECTORS * sizeof(vec), PANEL_BYTES)
+    cdef Py_ssize_t slices = ceil_div(product.depth, most)
     cdef Py_ssize_t i, first
     cdef Product part
     if slices == 1 or product.epilogue.pooling:

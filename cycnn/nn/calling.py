@@ -8,8 +8,9 @@ import numpy as np
 
 from cycnn.errors import CycnnError, DtypeError, ShapeError
 from cycnn.graph import Input, Parameter, Shape, Trace, Value, current_trace, gradients, tracing
-from cycnn.graph.rewriting import simplify
 from cycnn.graph.operator import REALS, lift
+from cycnn.graph.rewriting import simplify
+from cycnn.graph.value import constant
 from cycnn.kernels.threads import get_num_threads
 from cycnn.nn.random import new_seed
 from cycnn.ops.eager import as_input, input_dtype
@@ -86,11 +87,12 @@ class Plans(PlanCache[Any]):
         self._containers: list[tuple[Any, list[Any]]] = []
 
     def keep_current(self, module: "Module") -> None:
-        edited = self._containers and any(_contents(c) != was for c, was in self._containers)
-        if self._epoch is module.epoch and not edited:
+        edited = self._containers and not all(_holds(*pair) for pair in self._containers)
+        if self._epoch is Parameter.structure and not edited:
             return
-        epoch, layers = module.epoch, [layer for _, layer in module.named_modules()]
-        revisions = [(id(layer), layer._revision) for layer in layers]
+        epoch, layers = Parameter.structure, [layer for _, layer in module.named_modules()]
+        revisions: list[object] = [(id(layer), layer._revision) for layer in layers]
+        revisions += [(parameter.frozen, parameter.dtype) for parameter in module.parameters()]
         if edited or revisions != self._revisions:
             self.clear()
         # A plain list of layers can change without anyone being told.
@@ -98,28 +100,34 @@ class Plans(PlanCache[Any]):
             (item, _contents(item))
             for layer in layers
             for name, item in layer.members()
-            if isinstance(item, list | dict) and name not in ("", "metadata", "_caller")
+            if isinstance(item, list | dict) and name not in ("", "metadata")
         ]
-        self._epoch, self._revisions = epoch, list(revisions)
+        self._epoch, self._revisions = epoch, revisions
 
 
-def _contents(container: Any) -> list[int]:
-    return list(map(id, container.values() if isinstance(container, dict) else container))
+def _contents(container: Any) -> list[Any]:
+    return list(container.values() if isinstance(container, dict) else container)
+
+
+def _holds(container: Any, items: list[Any]) -> bool:
+    return len(container) == len(items) and all(map(operator.is_, _contents(container), items))
 
 
 class Inference:
     def __init__(self, module: "Module", signature: Signature) -> None:
         self.dtypes = [dtype for _, dtype in signature]
-        # An empty batch takes its output shapes from a batch of one.
-        empty = any(shape[:1] == (0,) for shape, _ in signature)
-        signature = [((1, *s[1:]) if s[:1] == (0,) else s, dtype) for s, dtype in signature]
-        traced = trace_module(module, signature)
-        self.pack = traced.pack
-        self.run: Callable[..., list[np.ndarray]] = (
-            (lambda *_: [np.empty((0, *y.shape[1:]), y.dtype) for y in traced.outputs])
-            if empty
-            else compile_graph(traced.inputs, traced.outputs)
-        )
+        try:
+            traced = trace_module(module, signature)
+        except ShapeError:
+            if not any(shape[:1] == (0,) for shape, _ in signature):
+                raise
+            # An empty batch cannot tell what reshape's -1 stands for, but a batch of one can.
+            one = [((1, *s[1:]) if s[:1] == (0,) else s, dtype) for s, dtype in signature]
+            traced = trace_module(module, one)._replace(inputs=[Input(*pair) for pair in signature])
+            traced.outputs[:] = [
+                constant(np.empty((0, *y.shape[1:]), y.dtype)) for y in traced.outputs
+            ]
+        self.pack, self.run = traced.pack, compile_graph(traced.inputs, traced.outputs)
 
 
 class Training:

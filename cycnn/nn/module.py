@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from os import PathLike
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -40,8 +40,6 @@ class Module:
     (1, 8, 5, 5)
     """
 
-    #: Replaced at every change of any module, so that one comparison shows that none changed.
-    epoch: ClassVar[object] = object()
     input_shapes: tuple[tuple[int | None, ...], ...] = ()
     _revision: object = None
     _caller: Caller | None = None
@@ -90,11 +88,14 @@ class Module:
         """The modules directly inside this one, those in lists, tuples and dicts included."""
         return ((name, item) for name, item in self.members() if isinstance(item, Module))
 
-    def named_modules(self, prefix: str = "") -> Iterator[tuple[str, "Module"]]:
+    def named_modules(
+        self, prefix: str = "", _outer: tuple["Module", ...] = ()
+    ) -> Iterator[tuple[str, "Module"]]:
         """This module, named "", and all those inside it under their dotted names."""
         yield prefix, self
         for name, child in self.named_children():
-            yield from child.named_modules(_dotted(prefix, name))
+            if not any(child is outer for outer in (*_outer, self)):  # a child may know its parent
+                yield from child.named_modules(_dotted(prefix, name), (*_outer, self))
 
     def named_parameters(self) -> Iterator[tuple[str, Parameter]]:
         """Every weight and statistic. A shared one appears under each of its names."""
@@ -109,7 +110,7 @@ class Module:
 
     def members(self) -> Iterator[tuple[str, Any]]:
         """What may hold weights, by name."""
-        return _flattened("", vars(self))
+        return _flattened("", self.__getstate__())
 
     def state_dict(self) -> dict[str, np.ndarray]:
         """A copy of every weight and statistic, under PyTorch's names and in its layouts."""
@@ -144,13 +145,13 @@ class Module:
             raise DtypeError(f"a model computes in float32 or float64, not {np.dtype(dtype)}")
         for parameter in self.parameters():
             parameter.convert(dtype)
-        return self._changed_throughout()
+        return self
 
     def freeze(self, frozen: bool = True) -> Self:
         """Keep this module's weights and statistics as they are in training, and return it."""
         for parameter in self.parameters():
             parameter.frozen = frozen
-        return self._changed_throughout()
+        return self
 
     def unfreeze(self) -> Self:
         """Undo `freeze`."""
@@ -158,12 +159,7 @@ class Module:
 
     def changed(self) -> None:
         """Make every plan that includes this module be traced again."""
-        vars(self)["_revision"] = Module.epoch = object()
-
-    def _changed_throughout(self) -> Self:
-        for _, module in self.named_modules():
-            module.changed()
-        return self
+        vars(self)["_revision"] = Parameter.structure = object()
 
     def _new_caller(self) -> Caller:
         caller: Caller = vars(self).setdefault("_caller", Caller())

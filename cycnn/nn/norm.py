@@ -37,7 +37,9 @@ class _BatchNorm(_Norm):
         track_running_stats: bool = True,
     ) -> None:
         super().__init__(num_features, eps, affine)
-        self.momentum = float(momentum)
+        if momentum is None or not 0 <= momentum <= 1:
+            raise ValueError(f"momentum must be a number from 0 to 1, not {momentum}")
+        self.momentum = momentum
         mean, variance = (Parameter(np.full(num_features, start), buffer=True) for start in (0, 1))
         self.running_mean = mean if track_running_stats else None
         self.running_var = variance if track_running_stats else None

@@ -15,6 +15,7 @@ from cycnn.plan import Executable, PlanCache, compile_graph
 
 Arguments = ParamSpec("Arguments")
 Function = TypeVar("Function", bound=Callable[..., Any])
+_ARRAYS = (np.ndarray, Parameter)
 
 
 def operator(build: Callable[Arguments, Value]) -> Callable[..., Any]:
@@ -40,6 +41,8 @@ def operator(build: Callable[Arguments, Value]) -> Callable[..., Any]:
     ) -> tuple[Executable, list[np.dtype]]:
         real = REALS[any(a.dtype.kind == "f" and a.dtype.itemsize > 4 for a in arrays)]
         inputs = [Input(array.shape, input_dtype(array, real)) for array in arrays]
+        if not arrays:
+            raise DtypeError(f"{build.__name__}: expected a NumPy array, got {args[:1]!r:.60}")
         args, values = _replace_arrays([args, list(kwargs.values())], iter(inputs))
         try:
             with tracing():
@@ -76,7 +79,7 @@ def _describe(arguments: Any, arrays: list[np.ndarray]) -> Hashable:
     """What a plan depends on in some arguments. Their arrays are collected on the way."""
     key: list[Hashable] = []
     for argument in arguments:
-        if isinstance(argument, (np.ndarray, Parameter)):
+        if isinstance(argument, _ARRAYS):
             arrays.append(np.asarray(argument))
             key.append((argument.shape, argument.dtype))
         elif isinstance(argument, (tuple, list)):
@@ -89,4 +92,4 @@ def _describe(arguments: Any, arrays: list[np.ndarray]) -> Hashable:
 def _replace_arrays(argument: Any, inputs: Any) -> Any:
     if isinstance(argument, (tuple, list)):
         return tuple(_replace_arrays(item, inputs) for item in argument)
-    return next(inputs) if isinstance(argument, (np.ndarray, Parameter)) else argument
+    return next(inputs) if isinstance(argument, _ARRAYS) else argument

@@ -17,9 +17,11 @@ from cycnn.ops.layout import broadcast_shapes, broadcast_to, unbroadcast
 def moments(x: Value, axes: tuple[int, ...]) -> tuple[Value, Value]:
     """The mean and the biased variance, in one pass.
 
-    Measuring from the first element keeps a large mean from cancelling the variance away.
+    Measuring from the mean of a small sample keeps a large mean from cancelling the variance away.
     """
-    origin = x[tuple(slice(1 if axis in axes else None) for axis in range(x.ndim))]
+    samples = round(64 ** (1 / len(axes)))
+    steps = [-(-size // samples) if axis in axes else 1 for axis, size in enumerate(x.shape)]
+    origin = x[tuple(slice(step // 2, None, step or 1) for step in steps)].mean(axes, True)
     offset = x - origin
     drift = offset.mean(axes, True)
     return origin + drift, MAXIMUM((offset * offset).mean(axes, True) - drift * drift, 0)
@@ -137,7 +139,7 @@ def batch_norm(
 ) -> Value:
     """Normalise each channel by stored statistics or, in `training` or without any, the batch's.
 
-    In training, statistics that are `Parameter` objects move toward the batch's by `momentum`.
+    In a module's training call, statistics that are parameters move toward the batch's.
     """
     vectors = _channel_vectors(x, (weight, 1), (bias, 0), (running_mean, 0), (running_var, 1))
     if not training and running_mean is not None:

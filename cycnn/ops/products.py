@@ -184,9 +184,11 @@ def _gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Value:
-    a = a.T if transA else a
+    if b.ndim != 2:
+        raise ShapeError(f"expected a matrix of weights, got shape {b.shape}")
+    a = _swapped(a) if transA and a.ndim > 1 else a
     if transB and alpha == beta == 1 and (c is None or c.shape == b.shape[:1]):
         return linear(a, b, c)
-    y: Value = gemm(a, b.T if transB else b)
+    y = a @ (b.T if transB else b)
     y = y if alpha == 1 else y * alpha
     return y if c is None or beta == 0 else y + (c if beta == 1 else c * beta)

@@ -29,6 +29,8 @@ def place(
     for buffer, (born, dies) in lives.items():
         taken = [span for span in taken if span[2] >= born]
         offset, needed = 0, round_up(buffer.nbytes, 64)
+        if needed >= 32768:  # arrays that are read in step should not share cache sets
+            needed += 64 * 21
         for start, end, _ in taken:
             if start - offset >= needed:
                 break

@@ -4,6 +4,7 @@ import os
 import threading
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -71,8 +72,11 @@ def compile_stages(stages: Sequence[Stage], changing: Sequence[Parameter] = ()) 
         remaining = iter(_substitute(roots, leaves))
         phases = [[next(remaining) for _ in phase] for phase in phases]
         executables = _lower(stages, phases)
+    _refresh(ahead)
+    weighted = any(result.parameters for result in ahead.values())
     for executable, stage in zip(executables, stages, strict=True):
-        executable.refresh = lambda: _refresh(ahead)
+        executable.refresh = partial(_refresh, ahead) if weighted else None
+        executable.sources = {leaves[value]: result.parameters for value, result in ahead.items()}
         executable.written = list(stage.writes)
     return executables
 

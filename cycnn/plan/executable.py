@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from cycnn.graph import Parameter
+from cycnn.graph import Parameter, Value
 from cycnn.graph.parameter import mark_changed
 from cycnn.graph.value import aligned_empty
 from cycnn.plan.builder import Builder, Step
@@ -13,6 +13,7 @@ from cycnn.plan.views import Buffer, View
 
 #: Workspaces that no call is using. All plans share them, so memory follows the largest.
 idle_workspaces: list[np.ndarray] = []
+_NO_WORKSPACE = np.empty(0, np.uint8)
 
 
 def new_workspace(size: int) -> np.ndarray:
@@ -43,7 +44,9 @@ class Executable:
         self._slots = {view.buffer: slot for slot, view in enumerate([*inputs, *outputs], 1)}
         self._outputs = [(view.shape, view.buffer.dtype) for view in outputs]
         #: Brings packed weights up to date.
-        self.refresh: Callable[[], None] = lambda: None
+        self.refresh: Callable[[], None] | None = None
+        #: The parameters behind each leaf that was computed ahead.
+        self.sources: Mapping[Value, Sequence[Parameter]] = {}
         self.written: Sequence[Parameter] = ()
         self._epoch: object = None
 
@@ -68,8 +71,9 @@ class Executable:
         try:
             workspace = idle_workspaces.pop()
         except IndexError:
-            workspace = new_workspace(self.workspace_size)
+            workspace = _NO_WORKSPACE
         if len(workspace) < self.workspace_size:
+            del workspace  # before a larger one is made
             workspace = new_workspace(self.workspace_size)
         try:
             return self.run_in(workspace, inputs)
@@ -78,7 +82,7 @@ class Executable:
 
     def run_in(self, workspace: np.ndarray, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
         """Run in the caller's workspace, where a later stage finds what this one leaves."""
-        if self._epoch is not Parameter.epoch:
+        if self._epoch is not Parameter.epoch and self.refresh:
             epoch = Parameter.epoch
             self.refresh()
             self._epoch = epoch

@@ -54,14 +54,14 @@ class Problem(NamedTuple):
 def direct_cycles(problem: Problem) -> float:
     groups = 1 if problem.depthwise else problem.groups
     vectors = groups * problem.vectors(problem.outputs // groups)
-    per_product = 0.6 if vectors == groups or problem.depthwise else 0.52  # narrow tiles load more
+    per_product = 0.7 if vectors == groups or problem.depthwise else 0.52  # narrow tiles load more
     return math.prod(problem.tiles(1)) * vectors * (problem.depth * per_product + 3)
 
 
 def winograd_cycles(problem: Problem, tile: int) -> float:
     points = (tile + problem.window.kernel[0] - 1) ** 2
     inputs, outputs = problem.vectors(problem.inputs), problem.vectors(problem.outputs)
-    products = outputs * (problem.inputs * (0.6 if outputs == 1 else 0.54) + 2)
+    products = outputs * (problem.inputs * (0.75 if outputs == 1 else 0.54) + 2)
     transforms = (inputs + outputs) * (2.5 + points / 36)
     return math.prod(problem.tiles(tile)) * points * (products + transforms)
 

@@ -136,7 +136,12 @@ def _convolve(
     window = window_for(x.shape[2:], weight.shape[2:], stride, dilation, 0 if named else padding)
     x = as_pictures(x)
     reached = (np.array(x.shape[2:]) - 1) * window.stride + window.span
-    full = reached + pair("output_padding", output_padding, rank, 0)
+    extra = pair("output_padding", output_padding, rank, 0)
+    if (np.maximum(window.stride, window.dilation) <= extra).any():
+        raise ShapeError(
+            f"output_padding {output_padding} must be below the stride or the dilation"
+        )
+    full = reached + extra
     before, size = np.array(window.before), full - window.before - window.after
     if output_size is not None or padding in ("same", "same_lower"):
         size = np.multiply(x.shape[2:], window.stride)

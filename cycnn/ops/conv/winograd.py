@@ -36,12 +36,8 @@ def convolve(
 
 def _block_tiles(problem: Problem, points: int) -> int:
     """Enough tiles to repay a pass over the weights, and few enough to stay in cache."""
-    width = panel_width(problem.outputs, problem.dtype)
-    tile_bytes = points * (problem.inputs + width) * problem.dtype.itemsize
-    weight_bytes = points * problem.inputs * problem.outputs * problem.dtype.itemsize
-    if weight_bytes <= 2**18:
-        return 8 if width < 64 else 12
-    return max(24, min(64, 2**19 // tile_bytes))
+    tile_bytes = points * (problem.inputs + 64) * problem.dtype.itemsize
+    return max(32, min(48, 2**19 // tile_bytes))
 
 
 @dataclass(frozen=True)
@@ -84,7 +80,7 @@ class WinogradGradient(Op):
 
     @property
     def block(self) -> Block:
-        return cut(self.problem.tiles(self.tile), max(32, _block_tiles(self.problem, self.points)))
+        return cut(self.problem.tiles(self.tile), _block_tiles(self.problem, self.points))
 
     def shape(self, x: Value, dy: Value) -> Shape:
         p = self.problem
