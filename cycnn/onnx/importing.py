@@ -157,6 +157,8 @@ def _batch_for(ports: Sequence[Port], values: dict[str, Value], replay: Replayer
     if len(counts) > 1 or any(not isinstance(size, int) for size in firsts.values()):
         shapes = ", ".join(f"{port.name!r} {values[port.name].shape}" for port in ports)
         raise ShapeError(f"the inputs' first sizes do not fit the file or each other: {shapes}")
+    if counts == {0}:  # the caller then takes the shapes from a batch of one
+        raise ShapeError("an empty batch has no samples to replay")
     singles = {name: Input((1, *values[name].shape[1:]), values[name].dtype) for name in batched}
     return Batch(replay, counts.pop(), values | singles, batched)
 

@@ -16,7 +16,7 @@ from cycnn.onnx.weights import statistics
 from cycnn.ops.exchange import OPSET, integers
 
 #: A multiple of a large prime must come from the batch. A second trace shows that nothing else did.
-_BATCHES = (10007, 10009)
+_BATCHES = (10007, 30011)
 
 
 def translate(module: Module, inputs: Sequence[Port], output_names: Sequence[str] = ()) -> Document:

@@ -79,7 +79,9 @@ class Assemble(Rearrangement):
 
 
 def assemble(shape: Shape, parts: Sequence[tuple[Value, Region]]) -> Value:
-    filled = [(x, region) for x, region in parts if all(region)] or parts[:1]
+    filled = [(x, region) for x, region in parts if all(region)]
+    if not filled:
+        return constant(np.empty(shape, parts[0][0].dtype))
     if len(filled) == 1 and all(r.step > 0 for r in filled[0][1]):
         return broadcast_to(filled[0][0], shape)
     return Assemble(shape, tuple(region for _, region in filled))(*(x for x, _ in filled))

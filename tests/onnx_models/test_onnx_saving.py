@@ -115,10 +115,11 @@ def test_several_inputs_metadata_and_fixed_numbers(path, rng):
     assert_close(runtime(path)(a, b), model(a, b))
 
 
-def test_a_graph_that_uses_the_batch_size_is_refused_and_the_old_file_stays(path):
+@pytest.mark.parametrize("function", [lambda x: x / len(x), lambda x: x[: 1 + len(x) // 100]])
+def test_a_graph_that_uses_the_batch_size_is_refused_and_the_old_file_stays(function, path):
     path.write_bytes(b"old")
     with pytest.raises(ModelError, match=r"model\.onnx.*batch size"):
-        cycnn.save(Function(lambda x: x / len(x)), path, (3,))
+        cycnn.save(Function(function), path, (3,))
     assert path.read_bytes() == b"old"
 
 

@@ -41,6 +41,7 @@ def check_model(source, shape, path, rng, dtype=np.float32, tolerance=2e-4):
         assert_close(candidate(x[:1]), samples[0], tolerance)
         assert_close(candidate(x), expected, tolerance)
     assert_close(runtime(path)(x.astype(np.float32)), expected, tolerance)
+    assert [y.shape for y in as_list(model(x[:0]))] == [y[:0].shape for y in expected]
     assert saved.input_shapes == model.input_shapes
     np.testing.assert_equal(saved.state_dict(), model.state_dict())
 
