@@ -108,7 +108,7 @@ def test_the_face_network_is_one_step_a_layer_of_weights(rng, isa):
     with recorded_kernels() as kernels:
         randomised(face_network(), rng).append(nn.Softmax())(pictures(rng, 1, 3, 128, 128))
     work = [kernel.replace("Winograd", "Conv") for kernel in kernels if kernel != "Copy"]
-    assert work == ["Conv", "Conv", "Conv", "Gemm", "Softmax"]
+    assert work == ["Conv", "Conv", "Conv", "Dot", "Softmax"]
     assert len(kernels) <= 6
 
 

@@ -31,6 +31,7 @@ LAYERS = {
     "BatchNorm1d": (SIGNALS, 4),
     "GroupNorm": (PICTURES, 2, 4),
     "InstanceNorm2d": (PICTURES, 4),
+    "Upsample": (PICTURES, (9, 5), None, "bilinear"),
 }
 
 

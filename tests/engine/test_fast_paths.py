@@ -1,0 +1,69 @@
+"""Kernels and fusions that only some sizes and sequences of operators reach."""
+
+import itertools
+
+import numpy as np
+import pytest
+from tester import check, check_op, described
+
+from cycnn.ops.conv.choice import forced_tile
+
+
+def test_products_with_few_rows_or_columns(lanes, dtype):
+    def model(F, x, r, w, b):
+        return F.tanh(F.linear(x, w, b) + r)
+
+    ran = set()
+    for (rows, columns), depth in itertools.product(
+        [(1, 1), (1, 2), (9, 3), (40, 4), (1, lanes + 1), (2, 70)],
+        [1, lanes - 1, 4 * lanes, 5 * lanes + 1, 2051],
+    ):
+        weights = {"w": (columns, depth), "b": (columns,)}
+        ran.update(check(model, (rows, depth), (rows, columns), dtype=dtype, threads=3, **weights))
+    assert "Dot" in ran
+
+
+@pytest.mark.parametrize(("tile", "groups"), [(0, 1), (0, 19), (2, 1), (4, 1), (6, 1)])
+def test_a_relu_gates_the_gradient_of_the_sums_after_it(isa, dtype, tile, groups):
+    def model(F, x, w, v):
+        first = F.relu(F.conv2d(x, w, padding=1, groups=groups))
+        second = F.relu(F.conv2d(first, w, padding=1, groups=groups) + first)
+        third = F.relu(F.conv2d(second, w, stride=2, groups=groups))
+        return F.linear(F.relu(F.linear(third.reshape(2, -1), v)), v[:3, :21])
+
+    with forced_tile(tile):
+        weights = {"w": (19, 19 // groups, 3, 3), "v": (21, 19 * 3 * 4)}
+        check(model, (2, 19, 7, 9), dtype=dtype, threads=2, slack=5, **weights)
+
+
+@pytest.mark.parametrize(
+    "window", [(2,), (3,), (2, 1), (3, 2, 1), (2, 2, 0, 1, True), (2, 3, 1, 2)], ids=str
+)
+def test_batch_statistics_then_relu_and_max_pooling(lanes, dtype, window, rng):
+    def model(F, x, w, b):
+        return F.max_pool2d(F.relu(F.batch_norm(x, None, None, w, b)), *window)
+
+    for channels, threads in [(3, 1), (lanes, 2), (2 * lanes + 1, 3)]:
+        # A negative weight turns the maximum into a minimum, and zero makes every window a tie.
+        w = np.resize([1.5, -0.7, 0], channels)
+        b = np.resize([0.3, 0.2, 0.4, -0.3, -0.1], channels)
+        with described(window):
+            check(model, (3, channels, 9, 11), dtype=dtype, threads=threads, w=w, b=b)
+
+
+def test_vectors_that_repeat_along_a_slab(isa, dtype):
+    def model(F, x, a, b):
+        return x * a + b, (x * x * b).sum(0)
+
+    for width, rows in itertools.product([2, 4, 8, 16, 32, 64, 256, 512], [1, 3, 67, 300]):
+        check(model, (rows, width), dtype=dtype, threads=2, a=(width,), b=(width,))
+
+
+def test_arrays_too_large_for_the_cache(isa):
+    def model(F, x, w, a):
+        y = F.tanh(F.batch_norm(F.conv2d(x, w, padding=1), None, None, a, a))
+        return F.avg_pool2d(y, 3, 2), y
+
+    check(model, (5, 8, 67, 63), threads=2, slack=5, w=(32, 8, 3, 3), a=(32,))
+    check_op("max_pool2d", (3, 33, 67, 63), kernel_size=2, threads=2)
+    check_op("linear", (700, 300), (260, 300), threads=2)
