@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 _RECIPE = Recipe(resize="pillow-bilinear", mean=(0.5,), std=(0.25,))
 _SIDE = 64
 # For each kind of run: the learning rate, the steps to aim at, and the fewest and most epochs.
-_SCRATCH, _HEAD, _EVERYTHING = (3e-3, 1000, 5, 40), (1e-2, 80, 2, 20), (1e-4, 48, 2, 10)
+_SCRATCH, _HEAD, _EVERYTHING = (3e-3, 1000, 5, 40), (3e-2, 128, 2, 20), (1e-4, 48, 2, 10)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -2,9 +2,9 @@
 
 import os
 import re
+from pathlib import Path
 
 from cycnn import nn
-from cycnn.errors import ModelError
 from cycnn.vision.decoding import FilePath
 
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*(?<!\.onnx)", re.ASCII | re.IGNORECASE)
@@ -15,29 +15,16 @@ def load_source(source: FilePath) -> nn.Module:
 
     A path that exists is never taken for a hub name.
     """
-    if source != "face" and _is_timm(source):
+    if source == "face":
+        source = Path(__file__).parents[1] / "weights" / "face.onnx"
+    elif _is_timm(source):
         from cycnn.models import pretrained
 
         return pretrained(source)
 
     from cycnn.onnx import load
 
-    if source != "face":
-        return load(source)
-
-    from importlib.resources import as_file, files
-
-    try:
-        bundled = files("cycnn.weights") / "face.onnx"
-    except ModuleNotFoundError:
-        bundled = None
-    if bundled is None or not bundled.is_file():
-        raise ModelError(
-            'the model "face" is not part of this installation: '
-            "name an ONNX file with --model (source= in Python)"
-        )
-    with as_file(bundled) as path:
-        return load(path)
+    return load(source)
 
 
 def _is_timm(source: FilePath) -> bool:
