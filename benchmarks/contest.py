@@ -100,7 +100,9 @@ def hold(case: Case, options: Options) -> Result:
     with ExitStack() as stack:
         workers, outputs = {}, {}
         for name, entry in entries.items():
-            workers[name] = stack.enter_context(closing(Worker(case.threads)))
+            workers[name] = stack.enter_context(
+                closing(Worker(case.threads, case.jobs[name].variables))
+            )
             with _recording_failure(entry):
                 outputs[name] = workers[name].start(case.jobs[name])
         _check(case, outputs, result)

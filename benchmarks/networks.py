@@ -66,6 +66,28 @@ def one_by_one(nn: ModuleType) -> list[Any]:
     return [*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(96, 10)]
 
 
+def resnet18(nn: ModuleType) -> list[Any]:
+    class Block(nn.Module):
+        def __init__(self, inputs: int, outputs: int) -> None:
+            super().__init__()
+            stride = outputs // inputs
+            first = _conv_bn(nn, inputs, outputs, stride=stride)
+            self.body = nn.Sequential(*first, *_conv_bn(nn, outputs, outputs)[:2])
+            shortcut = _conv_bn(nn, inputs, outputs, 1, stride=stride)[:2]
+            self.shortcut, self.relu = nn.Sequential(*shortcut * (stride > 1)), nn.ReLU()
+
+        def forward(self, x: Any) -> Any:
+            y = self.body(x)
+            y += self.shortcut(x)
+            return self.relu(y)
+
+    stem = [*_conv_bn(nn, 3, 64, 7, stride=2), nn.MaxPool2d(3, 2, 1)]
+    blocks = [
+        Block(*pair) for pair in itertools.pairwise([64, 64, 64, 128, 128, 256, 256, 512, 512])
+    ]
+    return [*stem, *blocks, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(512, 1000)]
+
+
 @dataclass(frozen=True)
 class Network:
     layers: Callable[[ModuleType], list[Any]]
@@ -92,6 +114,7 @@ NETWORKS = {
     "5x5": Network(five_by_five, (32, 3, 32, 32), 10),
     "separable": Network(separable, (32, 3, 64, 64), 10),
     "1x1": Network(one_by_one, (32, 3, 32, 32), 10),
+    "resnet18": Network(resnet18, (16, 3, 224, 224), 1000),
 }
 
 

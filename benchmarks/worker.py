@@ -26,6 +26,7 @@ class Job:
     module: str
     function: str
     args: tuple[Any, ...] = ()
+    variables: tuple[tuple[str, str], ...] = ()  # for the worker's environment
 
 
 class EngineError(Exception):
@@ -48,14 +49,14 @@ def environment(threads: int | None) -> dict[str, str]:
 class Worker:
     """The parent's handle on one worker process."""
 
-    def __init__(self, threads: int | None) -> None:
+    def __init__(self, threads: int | None, variables: tuple[tuple[str, str], ...] = ()) -> None:
         self._pipe, theirs = Pipe()
         with theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-m", "benchmarks.worker", str(theirs.fileno())],
                 pass_fds=[theirs.fileno()],
                 cwd=ROOT,
-                env=environment(threads),
+                env=environment(threads) | dict(variables),
                 stdout=subprocess.DEVNULL,  # Some engines print, and standard output is the report.
                 # The kernel hangs up an orphaned group that is stopped, so none outlives us.
                 process_group=0,

@@ -19,3 +19,7 @@ class ModelError(CycnnError, ValueError):
 
 class PictureError(CycnnError, ValueError):
     """A picture cannot be read."""
+
+
+class TooLargeError(CycnnError, MemoryError):
+    """A computation needs more memory than there is."""

@@ -14,7 +14,7 @@ def training(network: Network, threads: int, channels_last: bool) -> Callable[[]
     torch.set_num_threads(threads)
     layout = torch.channels_last if channels_last else torch.contiguous_format
     model = nn.Sequential(*network.layers(nn))
-    for layer in model:
+    for layer in model.modules():
         if isinstance(layer, nn.ReLU):
             layer.inplace = True
     model.load_state_dict({k: torch.from_numpy(v) for k, v in seeded(model.state_dict()).items()})

@@ -5,7 +5,9 @@ from benchmarks.networks import NETWORKS
 from benchmarks.options import Options
 from benchmarks.worker import Job
 
-ENGINES = ("cycnn", "torch-nchw", "torch-channels-last")
+ENGINES = ("cycnn", "torch-nchw", "torch-channels-last", "torch-tuned-malloc")
+# By default glibc hands PyTorch's large buffers back after each step, and faults them in again.
+KEEP_MEMORY = (("MALLOC_TRIM_THRESHOLD_", "4000000000"), ("MALLOC_MMAP_MAX_", "0"))
 
 
 def names(options: Options) -> list[str]:
@@ -18,6 +20,7 @@ def _case(name: str, threads: int) -> contest.Case:
         "cycnn": Job("cycnn", "training", (network, threads)),
         "torch-nchw": Job("torch", "training", (network, threads, False)),
         "torch-channels-last": Job("torch", "training", (network, threads, True)),
+        "torch-tuned-malloc": Job("torch", "training", (network, threads, True), KEEP_MEMORY),
     }
     title = f"{name}, batch {network.shape[0]}"
     return contest.Case(title, threads, jobs, reference=jobs["torch-nchw"])

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from cycnn import nn
 from cycnn.errors import ShapeError
-from cycnn.graph import Parameter, Shape, Stored, Value
+from cycnn.graph import Parameter, Shape, Value
 from cycnn.inspection.algorithms import algorithm_of, kernel_of
 from cycnn.inspection.inputs import require_model
 from cycnn.inspection.naming import Recorded, recorded
@@ -23,7 +23,6 @@ from cycnn.nn.calling import signature_of
 from cycnn.ops.eager import as_input
 from cycnn.plan import Executable, compile_graph, new_workspace
 from cycnn.plan.builder import Step
-from cycnn.plan.compiler import _ahead
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -120,7 +119,7 @@ def profile(model: nn.Module, *inputs: ArrayLike, repeats: int = 20) -> Profile:
     steps = [
         StepTime(layer, kernel_of(step), algorithm_of(step), step.values[-1].shape, work, seconds)
         for step, layer, work, seconds in zip(
-            plan.steps, _layers(plan.steps, graph), _work(plan.steps), times, strict=True
+            plan.steps, _layers(plan, graph), _work(plan.steps), times, strict=True
         )
     ]
     return Profile(steps, get_num_threads())
@@ -146,15 +145,12 @@ def _work(steps: Sequence[Step]) -> list[int]:
     return [sum(v.op.multiply_adds(v) // counts[v] for v in values if v.op) for values in made]
 
 
-def _layers(steps: Sequence[Step], graph: Recorded) -> list[str]:
+def _layers(plan: Executable, graph: Recorded) -> list[str]:
     """Fusion makes new values, so weights are what still ties a step to a layer."""
     owners = {node: name for name, _, nodes in shares(graph) for node in nodes}
-    sources = {id(packed.storage): packed.parameters for packed in list(_ahead.values())}
 
     def weights(leaf: Value) -> Sequence[Parameter]:
-        if isinstance(leaf, Parameter):
-            return [leaf]
-        return sources.get(id(leaf.storage), ()) if isinstance(leaf, Stored) else ()
+        return [leaf] if isinstance(leaf, Parameter) else plan.sources.get(leaf, ())
 
-    read = [[p for v in step.values for x in v.inputs for p in weights(x)] for step in steps]
+    read = [[p for v in step.values for x in v.inputs for p in weights(x)] for step in plan.steps]
     return [owners[max(found, key=lambda p: p.size)] if found else "" for found in read]

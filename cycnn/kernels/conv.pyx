@@ -1,5 +1,6 @@
 # Direct convolution: a matrix product whose left matrix exists only as two tables of offsets.
 
+@cython.final
 cdef class Conv(Kernel):
     """Convolves `x` with weights in panels of [group, panel, filter row, column and channel, width].
 
@@ -17,23 +18,18 @@ cdef class Conv(Kernel):
         groups = weights.shape[0]
         require(x.shape[3] % groups == 0 and out.shape[3] % groups == 0, "whole groups")
         self.weights = panels_of(weights, out.shape[3] // groups)
-        self.bind(x, out, epilogue, window, block, splits, 0)
-        self.taps = taps_of(&self.sweep, x.shape[3] // groups)
-        require(self.taps.shape[0] == 2 * self.weights.depth, "a weight for each tap")
-
-    cdef int bind(self, x, out, epilogue, window, block, splits,
-                  vector_channels) except -1:
         require(x.shape[0] == out.shape[0] and splits > 0, "equal batches")
         self.out = channels_last(out)
         self.epilogue = epilogue_of(out, epilogue)
         scale = 2 if self.epilogue.pooling else 1
         self.sweep = sweep_of(self, x, window, self.out.height * scale, self.out.width * scale,
-                              (block[0], block[1] * scale, block[2] * scale), vector_channels)
+                              (block[0], block[1] * scale, block[2] * scale), NUMBERS)
+        self.taps = taps_of(&self.sweep, x.shape[3] // groups)
+        require(self.taps.shape[0] == 2 * self.weights.depth, "a weight for each tap")
         self.starts_offset = self.reserve(table_bytes(&self.sweep.grid))
         self.targets_offset = self.reserve(table_bytes(&self.sweep.grid))
         self.splits = splits
         self.tasks = self.sweep.grid.blocks * splits
-        return 0
 
     cdef Epilogue tabulate(self, Product* product, Block block, const Frame* frame) noexcept nogil:
         """Fill in a block's tables. Returns the epilogue at its first pixel."""
@@ -110,25 +106,24 @@ cdef class ConvGradient(Kernel):
 
     def __init__(self, x, dy, out, groups, width, window, block, splits):
         require(x.shape[3] % groups == 0 and dy.shape[3] % groups == 0, "whole groups")
-        self.bind(x, dy, out, groups, width, window, block, splits, 0)
+        self.bind(x, dy, out, groups, width, window, block, splits, NUMBERS)
 
-    cdef int bind(self, x, dy, out, groups, width, window, block, splits,
-                  vector_channels) except -1:
+    cdef int bind(self, x, dy, out, groups, width, window, block, splits, reads) except -1:
         self.dy, self.out = image_of(dy), channels_last(out)
-        self.sweep = sweep_of(self, x, window, self.dy.height, self.dy.width, block,
-                              vector_channels)
+        self.sweep = sweep_of(self, x, window, self.dy.height, self.dy.width, block, reads)
         self.taps = taps_of(&self.sweep, x.shape[3] // groups)
         require(x.shape[0] == dy.shape[0] and splits > 0, "equal batches")
-        require(out.shape[1:] == (1, self.taps.shape[0] // 2, self.dy.channels)
+        columns = self.dy.channels * (LANES if reads == PLANES else 1)
+        require(out.shape[1:] == (1, self.taps.shape[0] // 2, columns)
                 and self.out.count <= self.sweep.grid.blocks, "partial sums of the right shape")
         require(width % LANES == 0 and 0 < width <= TILE_VECTORS * LANES, "panels one tile wide")
         self.targets = offsets([self.out.width], [self.out.pixel_step])
         self.groups, self.width, self.splits = groups, width, splits
         # Few filter taps make few tiles, and only between tiles is memory asked for.
-        self.slice_depth = 256 if self.out.width > 128 or vector_channels else 64
+        self.slice_depth = 256 if self.out.width > 128 or reads else 64
         # Rows of a wide array would fall in a few cache sets.
         self.dy_is_panel = (dy.flags.c_contiguous and self.dy.channels <= 192
-                            and self.dy.channels // (1 if vector_channels else groups) % LANES == 0)
+                            and self.dy.channels // (1 if reads else groups) % LANES == 0)
         self.pixels_offset = self.reserve(table_bytes(&self.sweep.grid))
         self.panel_offset = self.reserve(
             table_bytes(&self.sweep.grid) // sizeof(Py_ssize_t) * width * sizeof(real))
@@ -146,6 +141,7 @@ cdef class ConvGradient(Kernel):
         cdef Block block
         cdef bint staged
         product.rows, product.targets, product.taps = self.out.width, &self.targets[0], pixels
+        product.upcoming = 0
         for index in range(first, share(self.sweep.grid.blocks, chunk + 1, self.out.count)):
             expect_nothing(&ahead)
             if index + 1 < self.sweep.grid.blocks:

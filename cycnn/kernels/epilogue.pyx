@@ -116,6 +116,21 @@ cdef inline void emit(int rows, int vectors, bint gaps, vec* sums, const Epilogu
         store_tile(rows, vectors, gaps, sums, out, targets, last_lanes)
 
 
+cdef inline int by_window(int row, int column, int width) noexcept nogil:
+    """A pixel's place in a tile that is listed by 2x2 windows, as pooling needs."""
+    return (row >> 1) * 2 * width + (column >> 1) * 4 + (row & 1) * 2 + (column & 1)
+
+
+cdef void list_targets(Py_ssize_t* table, const Image* out, int height, int width, Pooling pooling,
+                       Py_ssize_t rows, Py_ssize_t columns) noexcept nogil:
+    """The targets of such a tile, when so many rows and columns of the output are left."""
+    cdef int r, c, shift = 1 if pooling else 0
+    for r in range(height >> shift):
+        for c in range(width >> shift):
+            table[r * (width >> 1) + c if pooling else by_window(r, c, width)] = (
+                pixel_offset(out, 0, r, c) if r < rows and c < columns else -1)
+
+
 cdef inline vec beside(const real* array, int index, int vectors, bint gaps,
                        const Py_ssize_t* targets, int last_lanes) noexcept nogil:
     """The vector of an array that lies where one of a tile's sums will."""

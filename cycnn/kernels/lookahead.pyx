@@ -42,15 +42,18 @@ cdef void expect_block(Lookahead* ahead, const Image* image, const real* data,
     cdef Py_ssize_t size = image.count * image.height * image.width * image.channels
     cdef Py_ssize_t length = ((block.images - 1) * image.image_step + (rows - 1) * image.row_step
                               + columns * image.pixel_step)
-    if data == NULL or size * <Py_ssize_t>sizeof(real) <= CACHED_BYTES:
+    if data == NULL or min(rows, columns) <= 0 or size * <Py_ssize_t>sizeof(real) <= CACHED_BYTES:
         return
     data += pixel_offset(image, block.image, top, left)
     if image.channel_step != 1:
         if columns == image.width and block.images == 1:
             expect(ahead, data, length, image.channel_step, image.channels)
     elif image.pixel_step > image.channels:
-        if columns == image.width or rows == 1:
+        if rows == 1 or image.row_step == columns * image.pixel_step:
             expect(ahead, data, image.channels, image.pixel_step, length // image.pixel_step)
+        else:
+            for top in range(min(rows, 2)):
+                expect(ahead, data + top * image.row_step, image.channels, image.pixel_step, columns)
     elif columns == image.width:
         expect(ahead, data, length, 0, 1)
     else:

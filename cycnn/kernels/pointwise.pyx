@@ -5,6 +5,7 @@ cdef enum:
     RUN = 4 * TILE_VECTORS  # vectors that pass through the whole program together, in machine registers
     SLAB = 1024  # numbers that are gathered at a time, when an operand is not dense
     MAX_REGISTERS = 64
+    DISTANCE = 3072  # bytes
 
 
 cdef struct Register:
@@ -86,9 +87,15 @@ cdef inline void interpret(int vectors, int lanes, const Instruction* code, cons
 
 
 cdef void run_slab(const Instruction* code, const Instruction* end, const Register* registers,
-                   Py_ssize_t size) noexcept nogil:
+                   int streams, Py_ssize_t size) noexcept nogil:
+    """Of the first `streams` registers, those that lie in memory are fetched ahead."""
     cdef Py_ssize_t position = 0
+    cdef int i, line
     while position + RUN * LANES <= size:
+        for i in range(streams):
+            if registers[i].mask == -1:
+                for line in range(RUN * <int>sizeof(vec) // 64):
+                    prefetch(<char*>(registers[i].data + position) + 64 * line + DISTANCE, 0, 3)
         interpret(RUN, LANES, code, end, registers, position)
         position += RUN * LANES
     while position < size:
@@ -134,7 +141,7 @@ cdef class Pointwise(Kernel):
 
     cdef Port[MAX_REGISTERS] ports
     cdef Instruction[2 * MAX_REGISTERS] code
-    cdef int input_count, port_count, register_count, code_count
+    cdef int input_count, port_count, register_count, code_count, streams
     cdef bint reduce_rows, reduce_columns
     cdef Grid grid
     cdef Py_ssize_t slab_rows, slab_columns, period
@@ -162,6 +169,7 @@ cdef class Pointwise(Kernel):
             self.code[i] = Instruction(opcode, a, b, c, a >= 0, result, total,
                                        total >= 0 and self.ports[total].reduction == MAXIMUM)
         self.choose_slabs()
+        self.streams = self.port_count if inputs[0].size * sizeof(real) > CACHED_BYTES else 0
         self.reserve(self.register_count * (SLAB + RUN * LANES) * sizeof(real))
         self.tasks = self.grid.blocks
 
@@ -255,7 +263,8 @@ cdef class Pointwise(Kernel):
             for i in range(self.input_count):
                 if moves[i]:
                     copy_plane(Plane(registers[i].data, columns, 1), planes[i], rows, columns)
-            run_slab(self.code, self.code + self.code_count, registers, rows * columns)
+            run_slab(self.code, self.code + self.code_count, registers, self.streams,
+                     rows * columns)
             for i in range(self.port_count):
                 plane, maximum = &planes[i], self.ports[i].reduction == MAXIMUM
                 if self.ports[i].reduction and not (height and self.reduce_rows):

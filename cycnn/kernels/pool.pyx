@@ -117,10 +117,14 @@ cdef inline void pool_vector(bint maximum, Py_ssize_t rows, Py_ssize_t columns, 
                              Py_ssize_t channel) noexcept nogil:
     cdef vec sign = load_some(row.sign + channel, lanes) if maximum and row.sign else splat(1)
     cdef vec total = neutral(maximum), part = total, value
+    cdef const real* pixel
     cdef Py_ssize_t r, c
     for r in range(rows):
         for c in range(columns):
-            value = load_some(x + channel + r * row.down_step + c * row.across_step, lanes)
+            pixel = x + channel + r * row.down_step + c * row.across_step
+            value = load_some(pixel, lanes)
+            if r >= rows - 2:  # the rows that the next windows will be the first to read
+                prefetch(pixel + 2 * row.down_step, 0, 3)
             value = value * sign if maximum else value
             part = combine(maximum, part, value) if c else value
         total = combine(maximum, total, part) if r else part
@@ -243,6 +247,9 @@ cdef inline void unpool_vector(bint maximum, Py_ssize_t rows, Py_ssize_t columns
         for c in range(columns):
             place, given = corner + r * row.down_step + c * row.across_step, left
             if maximum:
+                if r >= rows - 2:
+                    prefetch(row.x + place + 2 * row.down_step, 0, 3)
+                    prefetch(row.dx + place + 2 * row.down_step, 0, 3)
                 value = load_some(row.x + place, lanes) * sign
                 given, left = if_less(value, peak, zero, left), if_less(value, peak, left, zero)
             if covering:

@@ -5,9 +5,22 @@ cdef struct Axis:
     Py_ssize_t kernel, stride, dilation, before
 
 
+cdef Axis axis_of(window, int axis) except *:
+    """A window is (kernel, stride, dilation, padding before), each for rows and for columns."""
+    kernel, stride, dilation, before = [setting[axis] for setting in window]
+    require(min(kernel, stride, dilation) > 0, "a window of sizes above zero")
+    return Axis(kernel, stride, dilation, before)
+
+
 cdef inline Py_ssize_t reach(const Axis* axis, Py_ssize_t outputs) noexcept nogil:
     """How many input positions lie under so many windows."""
     return (outputs - 1) * axis.stride + (axis.kernel - 1) * axis.dilation + 1
+
+
+cdef enum:
+    # How a kernel reads its input, unless it loads vectors of so many channels at a time.
+    NUMBERS = 0
+    PLANES = -1  # vectors along rows
 
 
 cdef struct Sweep:
@@ -16,42 +29,44 @@ cdef struct Sweep:
     Py_ssize_t band_offset  # in scratch
     Axis down, across
     Grid grid  # of window positions
+    bint planar  # the band
     bint in_place  # whether the source's layout serves as it is
 
 
 cdef Sweep sweep_of(Kernel kernel, source, window, Py_ssize_t height, Py_ssize_t width, block,
-                    Py_ssize_t vector_channels) except *:
-    """Plan `height` x `width` positions of a window: (kernel, stride, dilation, padding before).
-
-    A kernel that loads whole vectors says of how many channels at a time. One that reads single
-    numbers says 0.
-    """
+                    Py_ssize_t reads) except *:
+    """Plan `height` x `width` positions of a window, and reserve a band if one is needed."""
     cdef Sweep sweep
     cdef Image* band = &sweep.band
-    cdef bint planar
+    cdef Py_ssize_t size
     sweep.source = image_of(source)
-    sweep.down, sweep.across = [Axis(k, s, d, p) for k, s, d, p in zip(*window)]
-    require(min(min(setting) for setting in window[:3]) > 0, "a window of sizes above zero")
+    sweep.down, sweep.across = axis_of(window, 0), axis_of(window, 1)
     sweep.grid = grid_of(sweep.source.count, height, width, block)
-    band.count, band.channels = sweep.grid.images, vector_channels or sweep.source.channels
+    band.count, band.channels = sweep.grid.images, reads if reads > 0 else sweep.source.channels
     band.height = reach(&sweep.down, sweep.grid.rows)
     band.width = reach(&sweep.across, sweep.grid.columns)
     # A few planes, such as red, green and blue, are read faster than they are interleaved.
-    planar = not vector_channels and sweep.source.pixel_step == 1 and band.channels <= 4
-    band.pixel_step = 1 if planar else round_up(band.channels, LANES if vector_channels else 1)
+    sweep.planar = reads == PLANES or (
+        reads == NUMBERS and sweep.source.pixel_step == 1 and band.channels <= 4)
+    band.pixel_step = 1 if sweep.planar else round_up(band.channels, LANES if reads else 1)
     if band.pixel_step % 256 == 0:
         band.pixel_step += LANES  # or all pixels would fall in a few cache sets
-    band.row_step = round_up(band.width * band.pixel_step, LANES)
+    # Rows are filled and read in whole vectors, and have room for the excess.
+    band.row_step = round_up(band.width * band.pixel_step, LANES) + LANES * (1 + (reads == PLANES))
     band.image_step = band.height * band.row_step
-    band.channel_step = band.count * band.image_step if planar else 1
-    sweep.in_place = planar or (sweep.source.channel_step == 1
-                                and not (vector_channels and sweep.source.channels % LANES))
+    size = band.count * band.image_step | LANES
+    band.channel_step = size if sweep.planar else 1
+    if sweep.planar:
+        sweep.in_place = reads == NUMBERS
+    else:
+        sweep.in_place = (sweep.source.channel_step == 1
+                          and (reads == NUMBERS or sweep.source.channels % LANES == 0))
     sweep.band_offset = 0
-    if not (sweep.in_place and is_inside(&sweep, Block(0, 1, 0, height, 0, width))):
-        sweep.band_offset = kernel.reserve(
-            (band.count * band.image_step * (band.channels if planar else 1) + LANES) * sizeof(real))
+    if is_staged(&sweep, Block(0, 1, 0, height, 0, width)):
+        size = size * (band.channels if sweep.planar else 1) + LANES
         # It is the pixels after the padding that are copied, so they are the ones to align.
-        sweep.band_offset += (-max(sweep.across.before, 0) * band.pixel_step & LANES - 1) * sizeof(real)
+        sweep.band_offset = kernel.reserve(size * sizeof(real)) + sizeof(real) * (
+            -max(sweep.across.before, 0) * band.pixel_step & LANES - 1)
     return sweep
 
 
@@ -76,7 +91,7 @@ cdef Image input_under(const Sweep* sweep, Block block, Py_ssize_t channel, Py_s
     cdef Py_ssize_t width = reach(&sweep.across, block.columns)
     cdef Py_ssize_t first = min(max(-left, 0), width)
     cdef Py_ssize_t last = max(min(source.width - left, width), first)
-    cdef Py_ssize_t planes = 1 if band.channel_step == 1 else channels
+    cdef Py_ssize_t planes = channels if sweep.planar else 1
     cdef Py_ssize_t plane, image, row
     cdef real* to
     cdef real* pixels
@@ -85,23 +100,31 @@ cdef Image input_under(const Sweep* sweep, Block block, Py_ssize_t channel, Py_s
         source.data += pixel_offset(&source, block.image, top, left)
         return source
     band.data = <real*>(frame.scratch + sweep.band_offset)
-    for plane in range(planes):
-        for image in range(block.images):
-            for row in range(height):
-                to = band.data + plane * band.channel_step + pixel_offset(&band, image, row, 0)
-                if not 0 <= top + row < source.height or first == last:
-                    clear(to, width * band.pixel_step)
-                    continue
-                pixels = source.data + plane * source.channel_step + pixel_offset(
-                    &source, block.image + image, top + row, left + first)
-                clear(to, first * band.pixel_step)
-                if band.pixel_step == source.pixel_step == 1 and planes == channels:
-                    copy_row(to + first, pixels, last - first)
-                else:
-                    copy_plane(Plane(to + first * band.pixel_step, band.pixel_step, 1),
-                               Plane(pixels, source.pixel_step, source.channel_step),
-                               last - first, channels)
-                clear(to + last * band.pixel_step, (width - last) * band.pixel_step)
+    if sweep.planar and not sweep.in_place:
+        width += LANES - 1 - (block.columns - 1) % LANES  # the last vector's spare lanes read zeros
+    for image in range(block.images):
+        for row in range(height):
+            to = band.data + pixel_offset(&band, image, row, 0)
+            if not 0 <= top + row < source.height or first == last:
+                clear(to, width * band.pixel_step, planes, band.channel_step)
+                continue
+            pixels = source.data + pixel_offset(&source, block.image + image, top + row,
+                                                left + first)
+            clear(to, first * band.pixel_step, planes, band.channel_step)
+            if not sweep.planar:
+                copy_plane(Plane(to + first * band.pixel_step, band.pixel_step, 1),
+                           Plane(pixels, source.pixel_step, source.channel_step), last - first,
+                           channels)
+            elif source.pixel_step == 1:
+                for plane in range(planes):
+                    copy_row(to + plane * band.channel_step + first,
+                             pixels + plane * source.channel_step, last - first)
+            else:
+                copy_plane(Plane(to + first, band.channel_step, 1),
+                           Plane(pixels, source.channel_step, source.pixel_step), planes,
+                           last - first)
+            clear(to + last * band.pixel_step, (width - last) * band.pixel_step, planes,
+                  band.channel_step)
     return band
 
 
@@ -126,11 +149,13 @@ cdef inline Block scaled(Block block, Py_ssize_t times, Py_ssize_t over) noexcep
                  block.column * times // over, block.columns * times // over)
 
 
-cdef inline void clear(real* to, Py_ssize_t count) noexcept nogil:
-    """Write zeros in whole vectors. A band fills in order, so the excess is overwritten."""
-    cdef Py_ssize_t i
+cdef inline void clear(real* to, Py_ssize_t count, Py_ssize_t planes,
+                       Py_ssize_t plane_step) noexcept nogil:
+    """Write zeros in whole vectors. A row fills from the left, so the excess does no harm."""
+    cdef Py_ssize_t plane, i
     for i in range(ceil_div(count, LANES)):
-        store(to + i * LANES, splat(0))
+        for plane in range(planes):
+            store(to + plane * plane_step + i * LANES, splat(0))
 
 
 cdef Py_ssize_t[::1] taps_of(const Sweep* sweep, Py_ssize_t channels):

@@ -16,12 +16,14 @@ cdef struct Product:
     const Py_ssize_t* targets  # where each row of sums goes
     const real* weights
     Py_ssize_t rows, depth, columns, weight_step
+    Py_ssize_t upcoming  # how far on the next weights lie, if they are far away in memory
     Epilogue epilogue
     Lookahead* ahead  # advanced at each tile, unless NULL
 
 
 cdef inline void tile(int rows, int vectors, bint lanewise, const Product* product,
-                      const Py_ssize_t* starts, const Py_ssize_t* targets) noexcept nogil:
+                      const Py_ssize_t* starts, const Py_ssize_t* targets,
+                      const char* upcoming, Py_ssize_t pace) noexcept nogil:
     """Compute one register tile. A `lanewise` one gives each column a source column of its own."""
     cdef vec[MAX_SUMS] sums
     cdef vec[TILE_VECTORS] weights
@@ -47,6 +49,11 @@ cdef inline void tile(int rows, int vectors, bint lanewise, const Product* produ
                 pixel = load(pixels[r] + tap[0] + v * LANES) if lanewise else splat(
                     pixels[r][tap[0]])
                 sums[r * vectors + v] = madd(pixel, weights[v], sums[r * vectors + v])
+        if vectors == TILE_VECTORS and not lanewise:  # only it has a register to spare
+            prefetch(upcoming, 0, 2)
+            if vectors * sizeof(vec) > 64:
+                prefetch(upcoming + (pace >> 1), 0, 2)
+            upcoming += pace
         panel += weight_step
         tap += 1
         if tap == end:
@@ -62,7 +69,11 @@ cdef inline void tile_rows(int vectors, bint lanewise, const Product* product) n
     cdef Py_ssize_t row = 0, left = product.rows
     cdef const Py_ssize_t* starts
     cdef const Py_ssize_t* targets
+    cdef const char* upcoming = <const char*>(product.weights + product.upcoming)
+    cdef Py_ssize_t pace = 0  # bytes of them to ask for at each step, so that the tiles share them
     cdef int rows, r
+    if product.upcoming:
+        pace = min(ceil_div(vectors * sizeof(vec), ceil_div(left, tall)), 128)
     while left > 0:
         starts, targets = product.starts + row, product.targets + (row >> shift)
         # Two tiles of 4 beat one of 6 and one of 2, whose few sums cannot hide their latency.
@@ -76,12 +87,12 @@ cdef inline void tile_rows(int vectors, bint lanewise, const Product* product) n
         if product.ahead:
             look_ahead(product.ahead)
         if left == 1:
-            tile(1, vectors, lanewise, product, starts, targets)
+            tile(1, vectors, lanewise, product, starts, targets, upcoming, pace)
         elif rows == 4:
-            tile(4, vectors, lanewise, product, starts, targets)
+            tile(4, vectors, lanewise, product, starts, targets, upcoming, pace)
         else:
-            tile(tall, vectors, lanewise, product, starts, targets)
-        row, left = row + rows, left - rows
+            tile(tall, vectors, lanewise, product, starts, targets, upcoming, pace)
+        row, left, upcoming = row + rows, left - rows, upcoming + pace * product.depth
 
 
 cdef inline Py_ssize_t tiles_in(Py_ssize_t rows) noexcept nogil:
@@ -101,8 +112,15 @@ cdef void multiply(const Product* product) noexcept nogil:
         tile_rows(TILE_VECTORS - 1, False, product)
 
 
+cdef void multiply_lanewise(const Product* product) noexcept nogil:
+    if product.columns <= LANES:
+        tile_rows(1, True, product)
+    else:
+        tile_rows(2, True, product)
+
+
 cdef void multiply_deep(const Product* product, Py_ssize_t most=PANEL_DEPTH) noexcept nogil:
-    """The same, in slices of depth whose weights stay in cache, with partial sums in the output."""
+    """`multiply` in slices of depth whose weights stay in cache, with partial sums in the output."""
     cdef Py_ssize_t slices = ceil_div(product.depth, most)
     cdef Py_ssize_t i, first
     cdef Product part
@@ -113,6 +131,7 @@ cdef void multiply_deep(const Product* product, Py_ssize_t most=PANEL_DEPTH) noe
     for i in range(slices):
         first = share(product.depth, i, slices)
         part.depth = share(product.depth, i + 1, slices) - first
+        part.upcoming = part.depth * part.weight_step if product.upcoming else 0
         part.taps = product.taps + first
         part.weights = product.weights + first * product.weight_step
         part.epilogue.activation, part.epilogue.gate = NOTHING, NULL
@@ -128,6 +147,7 @@ cdef struct Panels:
     const real* data
     Py_ssize_t matrices, count, depth, width, columns
     Py_ssize_t matrix_step, panel_step, depth_step
+    bint distant
 
 
 cdef Panels panels_of(const real[:, :, :, :] array, Py_ssize_t columns) except *:
@@ -135,11 +155,13 @@ cdef Panels panels_of(const real[:, :, :, :] array, Py_ssize_t columns) except *
     require(view.channels % LANES == 0 and view.channels <= TILE_VECTORS * LANES
             and view.height == ceil_div(columns, view.channels), "panels of whole vectors")
     return Panels(view.data, view.count, view.height, view.width, view.channels, columns,
-                  view.image_step, view.row_step, view.pixel_step)
+                  view.image_step, view.row_step, view.pixel_step,
+                  array.is_c_contig() and array.nbytes > CACHED_BYTES // 2)
 
 
 cdef inline void take_panel(Product* product, const Panels* panels, const real* data,
                             Py_ssize_t matrix, Py_ssize_t panel) noexcept nogil:
     product.weights = data + matrix * panels.matrix_step + panel * panels.panel_step
     product.depth, product.weight_step = panels.depth, panels.depth_step
+    product.upcoming = panels.panel_step if panels.distant else 0
     product.columns = min(panels.width, panels.columns - panel * panels.width)

@@ -113,20 +113,9 @@ cdef class Winograd(Kernel):
         self.starts = offsets([tiles], [self.inputs.tile_step])
         self.taps = offsets([x.shape[3]], [1])
         self.targets = offsets([tiles], [self.sums.tile_step])
-        self.list_outputs(self.whole_tile, m, m)
+        list_targets(self.whole_tile, &self.out, m, m, self.epilogue.pooling, m, m)
         self.splits = splits
         self.tasks = self.sweep.grid.blocks * splits
-
-    cdef void list_outputs(self, Py_ssize_t* table, Py_ssize_t rows,
-                           Py_ssize_t columns) noexcept nogil:
-        """Write the targets of a tile that has so many rows and columns of the picture left."""
-        cdef int r, c, index
-        for r in range(self.side):
-            for c in range(self.side):
-                index = r * self.side + c
-                if not self.epilogue.pooling:
-                    index = (r >> 1) * 2 * self.side + (c >> 1) * 4 + (r & 1) * 2 + (c & 1)
-                table[index] = pixel_offset(&self.out, 0, r, c) if r < rows and c < columns else -1
 
     cdef void run(self, Py_ssize_t task, const Frame* frame) noexcept nogil:
         cdef Block block = block_at(&self.sweep.grid, task % self.sweep.grid.blocks)
@@ -152,6 +141,7 @@ cdef class Winograd(Kernel):
                            share(self.weights.count, split + 1, self.splits)):
             for index in range(self.weights.matrices):
                 take_panel(&product, &self.weights, weights, index, panel)
+                product.upcoming = self.weights.matrix_step if product.upcoming else 0
                 product.source = inputs + index * self.inputs.point_step
                 product.epilogue.out = sums + index * self.sums.point_step
                 multiply(&product)
@@ -169,7 +159,8 @@ cdef class Winograd(Kernel):
                 for column in range(block.column, block.column + block.columns):
                     top, left, targets = row * self.side, column * self.side, self.whole_tile
                     if top + self.side > self.out.height or left + self.side > self.out.width:
-                        self.list_outputs(edge_tile, self.out.height - top, self.out.width - left)
+                        list_targets(edge_tile, &self.out, self.m, self.m, epilogue.pooling,
+                                     self.out.height - top, self.out.width - left)
                         targets = edge_tile
                     for v in range(ceil_div(channels, LANES)):
                         here = shifted(epilogue, pixel_offset(&self.out, image, top, left),
@@ -220,13 +211,14 @@ cdef class WinogradGradient(Kernel):
         cdef real* out = locate(frame, self.out.data) + chunk * self.out.image_step
         cdef const real* inputs
         cdef const real* gradients
+        cdef bint distant = self.out.image_step * sizeof(real) > 2 * CACHED_BYTES
         cdef Py_ssize_t number, panel, index, channel
         cdef Lookahead ahead
         cdef Product product
         cdef Block block
         product.starts, product.taps = &self.starts[0], &self.taps[0]
         product.targets, product.rows = &self.targets[0], self.out.width
-        product.weight_step = self.gradients.tile_step
+        product.weight_step, product.upcoming = self.gradients.tile_step, 0
         for number in range(first, share(self.x.grid.blocks, chunk + 1, self.out.count)):
             expect_nothing(&ahead)
             if number + 1 < self.x.grid.blocks:
@@ -248,4 +240,11 @@ cdef class WinogradGradient(Kernel):
                     product.weights = gradients + index * self.gradients.point_step
                     product.epilogue = storing(out + index * self.out.row_step + channel,
                                                number > first)
+                    if distant:
+                        expect_nothing(&ahead)
+                        expect(&ahead, product.epilogue.out + self.out.row_step, product.columns,
+                               self.out.pixel_step, product.rows)
+                        expect(&ahead, product.source + self.inputs.point_step,
+                               self.inputs.point_step, 0, 1)
+                        product.ahead = paced(&ahead, tiles_in(product.rows))
                     multiply(&product)

@@ -137,6 +137,6 @@ cdef inline void gather_tile(int n, int m, const real* source, Py_ssize_t point_
         for i in range(2):
             output_line(n, m, <real*>&turned[(2 * upper + i) * n], LANES, line)
             for j in range(m):
-                rows[j // 2 * 4 + 2 * i + j % 2] = line[j] + bias
+                rows[by_window(i, j, m)] = line[j] + bias
         emit(2 * m, 1, True, rows, epilogue, targets + upper * (m // 2 if epilogue.pooling else 2 * m),
              lanes)

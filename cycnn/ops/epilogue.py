@@ -1,9 +1,10 @@
 """What convolutions and matrix products absorb: scaling, bias, a residual, an activation, pooling."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, NamedTuple
 
-from cycnn.graph import Op, Shape, Value
+from cycnn.graph import Op, Value
 from cycnn.ops.arithmetic import ADD, IF_POSITIVE, MULTIPLY, SUBTRACT, Pointwise, scalar
 from cycnn.ops.layout import broadcast_to
 from cycnn.ops.pool import Pool
@@ -92,15 +93,18 @@ class Dense(Op):
         return broadcast_to(value.reshape(value.size), (channels,))
 
     def lower_epilogue(
-        self, node: Value, builder: Builder, order: Order, shape: Shape
+        self,
+        node: Value,
+        builder: Builder,
+        order: Order,
+        arrange: Callable[[View], View],
+        dense: bool = False,
     ) -> tuple[View, View, tuple[Any, ...]]:
-        """The output; the output in `order` and then in `shape`; and the kernel's epilogue."""
+        """The output; that as `arrange` gives it to the kernel; and the kernel's epilogue."""
         bias, *images = self.extras(node)
-        merges = node.ndim > 2 and shape != tuple(node.shape[axis] for axis in order)
-        dense = merges or any(image is not None for image in images)
-        out = builder.allocate(node, order, dense)
+        out = builder.allocate(node, order, dense or any(image is not None for image in images))
         views = [out, *(None if x is None else builder.read(x, order, True) for x in images)]
-        y, addend, gate = (view and view.transpose(order).as_shape(*shape) for view in views)
+        y, addend, gate = (view and arrange(view) for view in views)
         assert y is not None
         opcode, *numbers = self.epilogue.activation
         codes = (

@@ -80,10 +80,12 @@ class Normalise(Op):
             unbroadcast(plain, bias.shape),
         ]
 
-    def to_onnx(self, node: Value, writer: Writer) -> str | None:
+    def to_onnx(self, node: Value, writer: Writer) -> str:
         x, weight, bias = node.inputs
-        if self.axes != tuple(range(self.axes[0], x.ndim)):
-            return None
+        if self.axes != tuple(range(self.axes[0], x.ndim)):  # `moments` would fix the batch size
+            centred = x - x.mean(self.axes, True)
+            spread = SQRT((centred * centred).mean(self.axes, True) + self.eps)
+            return writer.node("Add", centred / spread * weight, bias)
         one = broadcast_to(lift(x, 1)[1], x.shape[self.axes[0] :])
         y = writer.node("LayerNormalization", x, one, axis=self.axes[0], epsilon=self.eps)
         return writer.node("Add", writer.node("Mul", y, weight), bias)
@@ -200,8 +202,10 @@ def _batch_normalization(
     epsilon: float = 1e-5,
     momentum: float = 0.9,
     spatial: Literal[1] = 1,
-    training_mode: Literal[0] = 0,
+    training_mode: Literal[0, 1] = 0,
 ) -> Value:
+    if training_mode:  # how PyTorch exports weight standardisation
+        return batch_norm(x, None, None, weight, bias, eps=epsilon)
     trace = current_trace()
     learning = bool(trace and trace.training) and isinstance(mean, Parameter) and not mean.frozen
     return batch_norm(x, mean, variance, weight, bias, learning, 1 - momentum, epsilon)

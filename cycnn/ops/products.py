@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -70,14 +71,21 @@ class Gemm(Dense):
     def shape(self, a: Value, *others: Value) -> Shape:
         return (*a.shape[:-1], self.columns)
 
+    def results(
+        self, node: Value, builder: Builder, matrices: int
+    ) -> tuple[View, View, tuple[Any, ...]]:
+        shape = (matrices, 1, node.size // matrices // self.columns, self.columns)
+        order = tuple(range(node.ndim))
+        return self.lower_epilogue(
+            node, builder, order, lambda v: v.as_shape(*shape), node.ndim > 2
+        )
+
     def lower(self, node: Value, builder: Builder) -> View:
         a, b = node.inputs[:2]
         matrices, panels, depth, _ = b.shape
         rows = a.size // depth // matrices
         order = tuple(range(node.ndim))
-        out, y, epilogue = self.lower_epilogue(
-            node, builder, order, (matrices, 1, rows, self.columns)
-        )
+        out, y, epilogue = self.results(node, builder, matrices)
         shape = (matrices, 1, rows, depth)
         left = builder.read(a).reshape(shape)
         if left is None or (panels > 2 and left.strides[3] >= 256):  # each row would miss the cache
@@ -103,8 +111,7 @@ class Dot(Gemm):
     def lower(self, node: Value, builder: Builder) -> View:
         a, b = (builder.read(x, tuple(range(x.ndim)), dense=True) for x in node.inputs[:2])
         rows, depth = node.size // self.columns, a.shape[-1]
-        order, shape = tuple(range(node.ndim)), (1, 1, rows, self.columns)
-        out, y, epilogue = self.lower_epilogue(node, builder, order, shape)
+        out, y, epilogue = self.results(node, builder, 1)
         tasks = builder.tasks(node.size * depth / builder.kernels.lanes, node.size)
         block = (1, ceil_div(rows, tasks), self.columns)
         if rows < self.columns:

@@ -23,6 +23,15 @@ def place(
                 born = lives.get(buffer, (time, time))[0]
                 lives[buffer] = (born, time if steps[born][0] == number else len(steps))
 
+    # A buffer that takes over another's memory extends that one's life.
+    hosts: dict[Buffer, Buffer] = {}
+    for time, (_, step) in enumerate(steps):
+        for old in step.overwrites[1:]:
+            new, host = step.overwrites[0], hosts.get(old, old)
+            fresh = new in lives and lives[new][0] == time and new.nbytes == old.nbytes
+            if fresh and host in lives and lives[host][1] == time:
+                hosts[new], lives[host] = host, (lives[host][0], lives.pop(new)[1])
+
     offsets: dict[Buffer, int] = {}
     taken: list[tuple[int, int, int]] = []  # start, end, last use
     size = 0
@@ -38,4 +47,4 @@ def place(
         offsets[buffer] = offset
         insort(taken, (offset, offset + needed, dies))
         size = max(size, offset + needed)
-    return offsets, size
+    return offsets | {buffer: offsets[host] for buffer, host in hosts.items()}, size

@@ -18,6 +18,8 @@ class Step(NamedTuple):
     kernel: str | Callable[..., None]
     arguments: tuple[Any, ...]
     values: Sequence[Value]
+    #: A buffer that it fills, and others that may share its memory if this is their last use.
+    overwrites: tuple[Buffer, ...] = ()
 
     def buffers(self) -> Iterator[Buffer]:
         stack = list(self.arguments)

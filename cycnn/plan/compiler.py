@@ -28,6 +28,7 @@ from cycnn.plan.arena import place
 from cycnn.plan.builder import Builder, stored_view
 from cycnn.plan.elementwise import lower_elementwise
 from cycnn.plan.executable import Executable, new_workspace
+from cycnn.plan.memory import require_memory
 from cycnn.plan.scheduling import domain, schedule
 from cycnn.plan.views import View
 
@@ -118,6 +119,8 @@ def _lower(stages: Sequence[Stage], phases: Sequence[Sequence[Value]]) -> list[E
 
     external = {view.buffer for views in (inputs.values(), *outputs) for view in views}
     offsets, size = place(steps, external)
+    largest = max(nodes, key=lambda node: node.size)
+    require_memory(size + sum(buffer.nbytes for buffer in external), largest.shape)
     executables = [
         Executable(builder, its_steps, offsets, size, [inputs[v] for v in stage.inputs], views)
         for stage, its_steps, views in zip(stages, steps, outputs, strict=True)
@@ -145,6 +148,7 @@ class _Ahead:
     """A value that depends only on weights, such as a packed filter, shared by all plans."""
 
     def __init__(self, value: Value) -> None:
+        require_memory(value.size * value.dtype.itemsize, value.shape)
         self.storage = aligned_empty(value.shape, value.dtype)
         self.parameters = [v for v in topological([value]) if isinstance(v, Parameter)]
         self.versions: list[int] | None = None

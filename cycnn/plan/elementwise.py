@@ -37,7 +37,15 @@ def lower_elementwise(builder: Builder, unit: Unit, stored: Container[Value]) ->
             view = builder.views[node] = builder.allocate(node, order)
             reduced = Output(view, numbers[0], opcode)
             outputs.append(reduced if reduced_axes(node) else Output(view, registers[node]))
+    first = len(builder.steps)
     pointwise(builder, inputs, code, outputs, order, max(map(reduced_axes, unit)))
+    # Writing the last result over an input that is in cache already saves a stream of memory.
+    last = len(inputs) + len(code) - 1
+    for out in (o.view for o in outputs if o.register == last and o.reduction == "NOTHING"):
+        reads = Counter(view.buffer for view in inputs)
+        alike = [v.buffer for v in inputs if reads[v.buffer] == 1 and v[1:] == out[1:]]
+        if len(builder.steps) == first + 1 and not any(o.register < len(inputs) for o in outputs):
+            builder.steps[first] = builder.steps[first]._replace(overwrites=(out.buffer, *alike))
 
 
 def _instructions(unit: Unit, stored: Container[Value]) -> list[tuple[Value, str, Unit]]:

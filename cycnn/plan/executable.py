@@ -100,7 +100,7 @@ class Executable:
 
     def _run_mixed(self, first: int, last: int, *arrays: np.ndarray) -> bool:
         for index in range(first, last):
-            function, arguments, _ = self.steps[index]
+            function, arguments, *_ = self.steps[index]
             if not isinstance(function, str):
                 if not self._run_native(first, index, *arrays):
                     return False

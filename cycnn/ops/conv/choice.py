@@ -16,6 +16,7 @@ from cycnn.plan.blocks import Block, ceil_div, count_blocks, cut
 
 #: The output tiles that Winograd's algorithm is built for, by the filter's side.
 TILES = {3: (2, 4, 6), 5: (2, 4)}
+NARROW = -1  # for `forced_tile`
 MEMORY_BYTES_A_CYCLE = 8
 
 
@@ -66,6 +67,20 @@ def winograd_cycles(problem: Problem, tile: int) -> float:
     return math.prod(problem.tiles(tile)) * points * (products + transforms)
 
 
+def narrow_cycles(problem: Problem) -> float:
+    vectors = problem.count * problem.height * problem.vectors(problem.width)
+    return vectors * (problem.depth * max(1, problem.outputs / 2) + 8 * problem.inputs + 20)
+
+
+def is_narrow(problem: Problem) -> bool:
+    """Whether vectors are better laid along the rows than along the few output channels."""
+    if problem.groups > 1 or problem.outputs > 4 or problem.window.stride[1] > 1:
+        return False
+    if (forced := _forced.get()) is not None:
+        return forced == NARROW
+    return narrow_cycles(problem) < direct_cycles(problem)
+
+
 def winograd_tile(problem: Problem, transforms_weights: bool, gradient: bool = False) -> int:
     """The side of the cheapest Winograd tile, or 0 if the direct algorithm is cheaper."""
     side = problem.window.kernel[0]
@@ -81,9 +96,11 @@ def winograd_tile(problem: Problem, transforms_weights: bool, gradient: bool = F
         memory = points * problem.inputs * problem.outputs * problem.dtype.itemsize
         memory /= MEMORY_BYTES_A_CYCLE * (8 if memory < 2**18 else 1)  # small weights stay cached
         if not tile:
-            return direct_cycles(problem) + memory
+            return max(direct_cycles(problem), memory)
         preparation = 1000 + memory + vectors * side**2 * 0.6 if transforms_weights else 0
-        return winograd_cycles(problem, tile) + memory * (2 if gradient else 1) + preparation
+        # The next weights arrive during the sums, for the most part.
+        work = winograd_cycles(problem, tile)
+        return max(work, memory) + min(work, memory) * (1 if gradient else 0.25) + preparation
 
     return min((0, *tiles), key=cycles)
 
@@ -93,7 +110,10 @@ _forced: ContextVar[int | None] = ContextVar("forced", default=None)
 
 @contextmanager
 def forced_tile(tile: int) -> Iterator[None]:
-    """For tests and tuning: plans made meanwhile use this tile where it applies, or with 0 none."""
+    """For tests and tuning: plans made meanwhile use this tile where it applies.
+
+    0 stands for the direct algorithm, and `NARROW` for that with vectors along the rows.
+    """
     token = _forced.set(tile)
     try:
         yield
@@ -125,5 +145,5 @@ def share_out(
 
 def chunk_count(blocks: int, weights: int, cycles: float) -> int:
     """Into how many partial sums a weight gradient is cut. Threads must have no say in it."""
-    worthwhile = int(cycles // max(weights * 4, 20_000))
+    worthwhile = int(cycles // max(weights * 16, 20_000))
     return 2 ** int(math.log2(max(1, min(blocks, worthwhile, 16))))

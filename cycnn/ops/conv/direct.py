@@ -1,4 +1,4 @@
-"""Direct convolution, dense or depthwise, and its weight gradient."""
+"""Direct convolution, and the dense and depthwise weight gradients."""
 
 import math
 from dataclasses import dataclass
@@ -24,14 +24,13 @@ def _block_pixels(problem: Problem) -> int:
     """Enough pixels to repay a pass over the weights, and few enough for their input to be cached."""
     channels = _width(problem) if problem.depthwise else problem.inputs
     pixel_bytes = channels * math.prod(problem.window.stride) * problem.dtype.itemsize
-    return max(96, min(512, 24 * 1024 // pixel_bytes))
+    return max(96, min(256, 24 * 1024 // pixel_bytes))
 
 
 def convolve(
     problem: Problem, epilogue: Epilogue, x: Value, weights: Value, *extras: Value
 ) -> Value:
-    groups = 1 if problem.depthwise else problem.groups
-    by_tap = weights.reshape(groups, -1, *weights.shape[1:]).transpose(0, 3, 4, 2, 1)
+    by_tap = weights.reshape(problem.groups, -1, *weights.shape[1:]).transpose(0, 3, 4, 2, 1)
     op = Direct(problem.window, problem.groups, problem.outputs, epilogue=epilogue)
     return op(x, Pack(_width(problem))(by_tap), *extras)
 
@@ -40,7 +39,7 @@ class Direct(Sliding):
     def lower(self, node: Value, builder: Builder) -> View:
         x, weights = node.inputs[:2]
         problem = Problem.of(x, self.window, self.groups, self.outputs)
-        out, arguments = self.operands(node, builder)
+        out, arguments = self.operands(node, builder, CHANNELS_LAST, builder.read(x))
         if self.window == Window((1, 1)) and not self.epilogue.pools:
             arguments = _as_one_row(arguments)
         block, splits = share_out(
@@ -52,8 +51,7 @@ class Direct(Sliding):
             direct_cycles(problem),
             heavy=weights.size > x.size,
         )
-        kernel = "Depthwise" if problem.depthwise else "Conv"
-        builder.step(kernel, *arguments, self.window[:4], block, splits)
+        builder.step("Conv", *arguments, self.window[:4], block, splits)
         return out
 
 

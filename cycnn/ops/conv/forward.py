@@ -6,8 +6,8 @@ from cycnn.errors import ShapeError
 from cycnn.graph import Op, Operand, Shape, Value
 from cycnn.graph.operator import lift
 from cycnn.ops.assemble import pad
-from cycnn.ops.conv import direct, winograd
-from cycnn.ops.conv.choice import Problem, winograd_tile
+from cycnn.ops.conv import depthwise, direct, narrow, winograd
+from cycnn.ops.conv.choice import Problem, is_narrow, winograd_tile
 from cycnn.ops.conv.sliding import Sliding
 from cycnn.ops.eager import operator
 from cycnn.ops.epilogue import Epilogue
@@ -48,6 +48,10 @@ class Conv(Sliding):
         x, weights, *extras = node.inputs
         x, window, groups = _prepared(x, self.window, self.groups, self.outputs)
         problem = Problem.of(x, window, groups, self.outputs)
+        if problem.depthwise:
+            return depthwise.convolve(problem, self.epilogue, x, weights, *extras)
+        if is_narrow(problem) and not self.epilogue.pools:
+            return narrow.convolve(problem, self.epilogue, x, weights, *extras)
         tile = winograd_tile(problem, transforms_weights=not weights.fixed)
         if tile:
             return winograd.convolve(problem, tile, self.epilogue, x, weights, *extras)
@@ -71,6 +75,8 @@ class WeightGradient(Op):
         x, dy = node.inputs
         x, window, groups = _prepared(x, self.window, self.groups, dy.shape[1])
         problem = Problem.of(x, window, groups, dy.shape[1])
+        if is_narrow(problem):
+            return narrow.weight_gradient(problem, x, dy)
         tile = winograd_tile(problem, transforms_weights=True, gradient=True)
         if tile:
             return winograd.weight_gradient(problem, tile, x, dy)

@@ -8,6 +8,7 @@ from cycnn.graph import Shape, Value
 from cycnn.ops.epilogue import Dense
 from cycnn.ops.window import Window
 from cycnn.plan import CHANNELS_LAST, Builder, View
+from cycnn.plan.views import Order
 
 
 @dataclass(frozen=True)
@@ -26,9 +27,11 @@ class Sliding(Dense):
         taps = node.inputs[0].shape[1] // self.groups * math.prod(self.window.kernel)
         return node.size * taps * (4 if self.epilogue.pools else 1)
 
-    def operands(self, node: Value, builder: Builder) -> tuple[View, list[Any]]:
-        """The output, and the arguments that every convolution kernel begins with."""
-        x, weights = (builder.read(value) for value in node.inputs[:2])
-        shape = tuple(node.shape[axis] for axis in CHANNELS_LAST)
-        out, y, epilogue = self.lower_epilogue(node, builder, CHANNELS_LAST, shape)
-        return out, [x.transpose(CHANNELS_LAST), weights, y, epilogue]
+    def operands(
+        self, node: Value, builder: Builder, order: Order, x: View
+    ) -> tuple[View, list[Any]]:
+        """The output, laid out in `order`, and the arguments that every such kernel begins with."""
+        out, y, epilogue = self.lower_epilogue(
+            node, builder, order, lambda view: view.transpose(CHANNELS_LAST)
+        )
+        return out, [x.transpose(CHANNELS_LAST), builder.read(node.inputs[1]), y, epilogue]

@@ -47,7 +47,7 @@ class Winograd(Sliding):
     def lower(self, node: Value, builder: Builder) -> View:
         x, weights = node.inputs[:2]
         problem = Problem.of(x, self.window, 1, self.outputs)
-        out, arguments = self.operands(node, builder)
+        out, arguments = self.operands(node, builder, CHANNELS_LAST, builder.read(x))
         block, splits = share_out(
             builder,
             problem.tiles(self.tile),
@@ -80,7 +80,10 @@ class WinogradGradient(Op):
 
     @property
     def block(self) -> Block:
-        return cut(self.problem.tiles(self.tile), _block_tiles(self.problem, self.points))
+        # Each block passes over all the sums, so where those leave the cache, blocks are long.
+        p = self.problem
+        cached = self.points * p.inputs * p.outputs * p.dtype.itemsize <= 2**20
+        return cut(p.tiles(self.tile), _block_tiles(p, self.points) if cached else 128)
 
     def shape(self, x: Value, dy: Value) -> Shape:
         p = self.problem
