@@ -1,0 +1,41 @@
+"""Sphinx settings. The API and command pages are read from the installed package."""
+
+import subprocess
+import sys
+
+from docutils import nodes
+from docutils.parsers.rst import Directive
+
+import cycnn
+
+project = "cycnn"
+copyright = "the cycnn authors"
+release = cycnn.__version__
+
+extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
+exclude_patterns = ["_build"]
+html_theme = "furo"
+myst_heading_anchors = 3
+
+default_role = "py:obj"
+autodoc_default_options = {"members": True}
+autodoc_member_order = "bysource"
+autodoc_typehints = "none"  # they name traced values, where users pass arrays
+autodoc_preserve_defaults = True
+napoleon_custom_sections = [("Attributes", "params_style")]
+napoleon_use_param = napoleon_use_rtype = False  # types are prose, not links
+
+
+class CommandHelp(Directive):
+    """Shows what ``cycnn COMMAND --help`` prints."""
+
+    required_arguments = 1
+
+    def run(self):
+        command = [sys.executable, "-m", "cycnn", *self.arguments, "--help"]
+        text = subprocess.check_output(command, text=True)
+        return [nodes.literal_block(text, text, language="text")]
+
+
+def setup(app):
+    app.add_directive("command-help", CommandHelp)
