@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 _RECIPE = Recipe(resize="pillow-bilinear", mean=(0.5,), std=(0.25,))
 _SIDE = 64
 # For each kind of run: the learning rate, the steps to aim at, and the fewest and most epochs.
-_SCRATCH, _HEAD, _EVERYTHING = (3e-3, 1000, 5, 40), (3e-2, 128, 2, 20), (1e-4, 48, 2, 10)
+_SCRATCH, _HEAD, _EVERYTHING = (3e-3, 1000, 5, 40), (3e-2, 128, 2, 20), (2e-5, 48, 2, 10)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -90,7 +90,9 @@ def run(args: argparse.Namespace) -> int:
     with quiet_codecs():
         if args.unfreeze:  # an untrained head's gradients would only disturb the rest
             _fit(args, model, folder, _HEAD, "head, ")
-            model.unfreeze()
+            for parameter in model.parameters():
+                # Batch norm keeps its statistics: a small batch's would undo the head's work.
+                parameter.frozen = parameter.buffer
         kind = _EVERYTHING if args.unfreeze else _HEAD if args.source else _SCRATCH
         options = {"patience": args.patience, "checkpoint": args.checkpoint}
         _fit(args, model, folder, kind, "", args.lr, args.epochs, **options)

@@ -45,9 +45,10 @@ def test_fine_tuning_a_file(colours, source, tmp_path, unfreeze):
     out = tmp_path / "out.onnx"
     assert train(colours, "--out", out, "--from", source, "--preprocess", "unit", *unfreeze) == 0
     assert labels_of(out, colours) == EXPECTED
-    before, after = (cycnn.load(path).parameters()[0].data for path in (source, out))
-    assert before.shape == after.shape == (16, 3, 3, 3)
-    assert np.array_equal(before, after) == (not unfreeze)
+    before, after = (cycnn.load(path).parameters()[:6] for path in (source, out))
+    assert before[0].shape == (16, 3, 3, 3)
+    for old, new in zip(before, after, strict=True):
+        assert np.array_equal(old, new) == (old.buffer or not unfreeze)
 
 
 def test_a_new_head_on_an_architecture():
