@@ -40,7 +40,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     int
         The exit status: 0 all done, 1 some pictures failed, 2 nothing could run.
     """
-    parser = _Parser(prog="cycnn", description="Run convolutional networks on CPUs.")
+    parser = _Parser(prog="cycnn", description="Run and train convolutional networks on CPUs.")
     commands = parser.add_subparsers(dest="command", required=True)
     for name, module in _COMMANDS.items():
         summary = module.__doc__

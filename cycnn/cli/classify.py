@@ -1,6 +1,7 @@
 """Classify pictures in files and folders."""
 
 import argparse
+import gc
 from contextlib import closing
 
 from cycnn.cli.formats import FORMATS
@@ -27,6 +28,7 @@ def run(args: argparse.Namespace) -> int:
         set_num_threads(args.threads)
     classifier = Classifier.load(args.model, args.labels, args.preprocess)
     form = FORMATS[args.format](classifier.labels, args.top)
+    gc.freeze()  # what is loaded stays to the end, so no collection need look through it
     classified = failed = 0
     with (
         quiet_codecs(),

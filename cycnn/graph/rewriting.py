@@ -73,7 +73,7 @@ def expand(outputs: Sequence[Value], keep: Callable[[Op], bool] = lambda op: Fal
 def simplify(outputs: Sequence[Value]) -> list[Value]:
     """Apply each operator's own simplifications. The result can still be differentiated."""
     return _rewrite_by_use(
-        outputs, lambda node, private: node.op and node.op.simplify(node, private)
+        outputs, lambda node, private: node.op.simplify(node, private) if node.op else None
     )
 
 

@@ -39,13 +39,13 @@ def _core(kernel: str, op: Op) -> str:
     if isinstance(op, Winograd):
         return f"winograd F({op.tile}x{op.tile}, {taps})"
     stride = f" stride {shape_text(op.window.stride)}" if max(op.window.stride) > 1 else ""
-    return f"{'depthwise' if kernel == 'Depthwise' else 'direct'} {taps}{stride}"
+    return f"{'depthwise' if kernel == 'Stencil' and op.groups > 1 else 'direct'} {taps}{stride}"
 
 
 def _absorbed(op: Op) -> list[str]:
     if not isinstance(op, Dense):
         return []
-    _, addend, settings, pooling = op.epilogue
+    addend, settings, pooling = op.epilogue.addend, op.epilogue.activation, op.epilogue.pooling
     activation = _CLAMPS.get(settings, settings[0])
     parts = {"add": addend, activation: activation != "NOTHING", pooling: op.epilogue.pools}
     return [name.lower().replace("_", " ") for name, present in parts.items() if present]

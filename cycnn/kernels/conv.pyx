@@ -191,3 +191,25 @@ cdef class ConvGradient(Kernel):
                                  self.dy.pixel_step, self.dy.channel_step),
                            block.columns, product.columns)
                 to += block.columns * self.width
+
+
+@cython.final
+cdef class DepthwiseGradient(ConvGradient):
+    """The dense gradient's tables and tiles, with each lane reading a channel of its own."""
+
+    def __init__(self, x, dy, out, groups, width, window, block, splits):
+        require(x.shape[3] == dy.shape[3] == groups and width <= 2 * LANES, "narrow panels")
+        self.bind(x, dy, out, groups, width, window, block, splits, width)
+
+    cdef void add_block(self, Product* product, Epilogue epilogue, Block block, Py_ssize_t split,
+                        const Frame* frame) noexcept nogil:
+        cdef Py_ssize_t panels = ceil_div(self.groups, self.width)
+        cdef Py_ssize_t panel, channel
+        for panel in range(share(panels, split, self.splits),
+                           share(panels, split + 1, self.splits)):
+            channel = panel * self.width
+            product.columns = min(self.width, self.groups - channel)
+            product.source = input_under(&self.sweep, block, channel, product.columns, frame).data
+            product.epilogue = shifted(epilogue, 0, channel)
+            self.take_dy(product, block, channel, frame)
+            multiply_lanewise(product)

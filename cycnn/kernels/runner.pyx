@@ -5,6 +5,7 @@ from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cython.parallel cimport parallel, threadid
 from libc.stdint cimport uint64_t
 from libc.string cimport memset
+from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
 
 cdef extern from "<sched.h>" nogil:
     int sched_yield()
@@ -16,11 +17,25 @@ cdef extern from * nogil:
 
 cdef enum:
     SPINS_BEFORE_YIELDING = 500  # the awaited thread may need this very core
+    REST_MILLISECONDS = 30
+
+
+# A region cannot end until every worker has had a turn on a core. When all cores are busy that
+# takes longer than a small model, so after two calls without any help, calls run alone for a while.
+cdef int calls_without_help = 0
+cdef double alone_until = 0
+
+
+cdef double now() noexcept nogil:
+    cdef timespec time
+    clock_gettime(CLOCK_MONOTONIC, &time)
+    return time.tv_sec * 1e3 + time.tv_nsec * 1e-6
 
 
 cdef struct Call:
     Frame frame
     Py_ssize_t first, last
+    bint alone
     Py_ssize_t* finished  # tasks, over all steps
 
 
@@ -92,7 +107,7 @@ cdef class Program:
                 regions[i].actual = <char*>views[i].buf
             require(views[0].len >= self.workspace_bytes and <size_t>views[0].buf % 64 == 0,
                     "an aligned workspace of full size")
-            call = Call(Frame(regions, self.region_count, NULL, &halted), first, last,
+            call = Call(Frame(regions, self.region_count, NULL, &halted), first, last, False,
                         <Py_ssize_t*>(regions[0].actual + round_up(regions[0].size, 128)))
             with nogil:
                 self.launch(&call)
@@ -102,9 +117,15 @@ cdef class Program:
             PyMem_Free(views)
         return not halted
 
-    cdef void launch(self, const Call* call) noexcept nogil:
-        cdef Py_ssize_t thread
-        if self.threads == 1:
+    cdef void launch(self, Call* call) noexcept nogil:
+        global calls_without_help, alone_until
+        cdef Py_ssize_t step, thread, tasks = 0, own_tasks = 0
+        cdef Py_ssize_t* own = &own_tasks
+        for step in range(call.first, call.last):
+            tasks += (<Kernel>self.steps[step]).tasks
+        call.alone = (self.threads == 1 or tasks <= call.last - call.first
+                      or (calls_without_help >= 2 and now() < alone_until))
+        if call.alone:
             self.work(call, 0)
             return
         call.finished[0] = 0
@@ -112,7 +133,13 @@ cdef class Program:
             memset(self.claims(call, thread) + call.first, 0,
                    (call.last - call.first) * sizeof(Py_ssize_t))
         with parallel(num_threads=self.threads):
-            self.work(call, threadid())
+            if threadid() == 0:
+                own[0] = self.work(call, 0)
+            else:
+                self.work(call, threadid())
+        calls_without_help = calls_without_help % 2 + 1 if own_tasks == tasks else 0
+        if calls_without_help == 2:
+            alone_until = now() + REST_MILLISECONDS
 
     cdef char* scratch(self, const Call* call, Py_ssize_t thread) noexcept nogil:
         return <char*>call.finished + 128 + thread * self.thread_bytes
@@ -121,15 +148,16 @@ cdef class Program:
         """For each step, how many tasks of this thread's share are taken."""
         return <Py_ssize_t*>(self.scratch(call, thread) + self.scratch_bytes)
 
-    cdef void work(self, const Call* call, Py_ssize_t thread) noexcept nogil:
+    cdef Py_ssize_t work(self, const Call* call, Py_ssize_t thread) noexcept nogil:
+        """Take part in each step, and count the tasks that this thread ran beside others."""
         cdef Frame frame = call.frame
-        cdef Py_ssize_t step, task, tasks, before = 0, unreported = 0
+        cdef Py_ssize_t step, task, tasks, helped, done = 0, before = 0, unreported = 0
         cdef uint64_t callers_mode = get_float_mode()
         set_float_mode(callers_mode | FLUSH_DENORMALS)
         frame.scratch = self.scratch(call, thread)
         for step in range(call.first, call.last):
             tasks = (<Kernel>self.steps[step]).tasks
-            if self.threads == 1:
+            if call.alone:
                 for task in range(0 if frame.halted[0] else tasks):
                     (<Kernel>self.steps[step]).run(task, &frame)
             elif tasks > 1:
@@ -139,15 +167,18 @@ cdef class Program:
                 wait_for(call.finished, before)
                 if frame.halted[0]:
                     break
-                atomic_add(call.finished, self.help(call, step, thread, &frame), RELEASE)
+                helped = self.help(call, step, thread, &frame)
+                atomic_add(call.finished, helped, RELEASE)
+                done += helped
             elif thread == 0:
                 # A run of one-task steps stays on one thread, and is reported once.
                 wait_for(call.finished, before - unreported)
                 if not frame.halted[0]:
                     (<Kernel>self.steps[step]).run(0, &frame)
-                unreported += 1
+                unreported, done = unreported + 1, done + 1
             before += tasks
         set_float_mode(callers_mode)
+        return done
 
     cdef Py_ssize_t help(self, const Call* call, Py_ssize_t step, Py_ssize_t thread,
                          const Frame* frame) noexcept nogil:

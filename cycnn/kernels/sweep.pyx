@@ -70,15 +70,16 @@ cdef Sweep sweep_of(Kernel kernel, source, window, Py_ssize_t height, Py_ssize_t
     return sweep
 
 
-cdef inline bint is_inside(const Sweep* sweep, Block block) noexcept nogil:
-    cdef Py_ssize_t top = block.row * sweep.down.stride - sweep.down.before
-    cdef Py_ssize_t left = block.column * sweep.across.stride - sweep.across.before
-    return (top >= 0 and top + reach(&sweep.down, block.rows) <= sweep.source.height
-            and left >= 0 and left + reach(&sweep.across, block.columns) <= sweep.source.width)
+cdef inline bint is_inside(const Axis* axis, Py_ssize_t first, Py_ssize_t count,
+                           Py_ssize_t size) noexcept nogil:
+    """Whether some windows are clear of the padding."""
+    return 0 <= first * axis.stride - axis.before <= size - reach(axis, count)
 
 
 cdef inline bint is_staged(const Sweep* sweep, Block block) noexcept nogil:
-    return not (sweep.in_place and is_inside(sweep, block))
+    return not (sweep.in_place
+                and is_inside(&sweep.down, block.row, block.rows, sweep.source.height)
+                and is_inside(&sweep.across, block.column, block.columns, sweep.source.width))
 
 
 cdef Image input_under(const Sweep* sweep, Block block, Py_ssize_t channel, Py_ssize_t channels,

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from cycnn.nn.module import Module
 
 Signature = Sequence[tuple[Shape, np.dtype]]
+_shape_and_type = operator.attrgetter("shape", "dtype")
 
 
 class Traced(NamedTuple):
@@ -168,16 +169,13 @@ class Caller:
         self.recording: Recording | None = None
         self.last_gradients: dict[Parameter, np.ndarray] | None = None
 
-    def plan_for(self, module: "Module", arrays: Sequence[np.ndarray], training: bool) -> Any:
-        self.plans.keep_current(module)
-        key = training, get_num_threads(), *[(array.shape, array.dtype) for array in arrays]
-        return self.plans.get(key) or self.plans.add(
-            key, (Training if training else Inference)(module, signature_of(module, arrays))
-        )
-
     def call(self, module: "Module", inputs: Sequence[Any], training: bool) -> Any:
         arrays = list(map(np.asarray, inputs))
-        plan = self.plan_for(module, arrays, training)
+        self.plans.keep_current(module)
+        key = training, get_num_threads(), *map(_shape_and_type, arrays)
+        plan = self.plans.get(key) or self.plans.add(
+            key, (Training if training else Inference)(module, signature_of(module, arrays))
+        )
         if not training:
             return plan.pack(plan.run(*map(as_input, arrays, plan.dtypes)))
         last, self.recording = self.recording, None
@@ -187,7 +185,7 @@ class Caller:
         # Copies, because the caller may reuse its arrays before `backward`.
         arrays = [np.array(a, t, order="C") for a, t in zip(arrays, plan.dtypes, strict=True)]
         arrays.append(new_seed())
-        outputs = forward.run_in(workspace, arrays)
+        outputs = forward(*arrays, workspace=workspace)
         self.recording = Recording(plan, arrays, workspace, [p.version for p in plan.parameters])
         return plan.pack(outputs)
 
@@ -211,7 +209,7 @@ class Caller:
                 f"got {', '.join(map(str, got))}"
             )
         arrays = [as_input(a, dy.dtype) for a, dy in zip(arrays, plan.upstream, strict=True)]
-        results = plan.backward.run_in(workspace, [*inputs, *arrays])
+        results = plan.backward(*inputs, *arrays, workspace=workspace)
         dx, dw = results[: len(plan.sources)], results[len(plan.sources) :]
         self.last_gradients = dict(zip(plan.parameters, dw, strict=True))
         if lr is not None:

@@ -66,7 +66,7 @@ def compile_stages(stages: Sequence[Stage], changing: Sequence[Parameter] = ()) 
     with tracing():
         roots = rewrite([value for phase in phases for value in phase], live.get)
         roots = expand(
-            rewrite(fuse(simplify(expand(roots))), lambda v: v.op and v.op.specialise(v))
+            rewrite(fuse(simplify(expand(roots))), lambda v: v.op.specialise(v) if v.op else None)
         )
         ahead = _computed_ahead(roots)
         leaves = {value: Stored(result.storage) for value, result in ahead.items()}

@@ -1,6 +1,7 @@
 """Binding steps to memory, and running them."""
 
 from collections.abc import Callable, Mapping, Sequence
+from itertools import starmap
 from typing import Any
 
 import numpy as np
@@ -66,37 +67,37 @@ class Executable:
         all_native = all(isinstance(step.kernel, str) for step in steps)
         self.run_steps: Callable[..., bool] = program.run if all_native else self._run_mixed
 
-    def __call__(self, *inputs: np.ndarray) -> list[np.ndarray]:
-        """Run on contiguous, aligned arrays of the planned shapes and types."""
-        try:
-            workspace = idle_workspaces.pop()
-        except IndexError:
-            workspace = _NO_WORKSPACE
-        if len(workspace) < self.workspace_size:
-            del workspace  # before a larger one is made
-            workspace = new_workspace(self.workspace_size)
-        try:
-            return self.run_in(workspace, inputs)
-        finally:
-            idle_workspaces.append(workspace)
+    def __call__(self, *inputs: np.ndarray, workspace: np.ndarray | None = None) -> list[np.ndarray]:
+        """Run on contiguous, aligned arrays of the planned shapes and types.
 
-    def run_in(self, workspace: np.ndarray, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
-        """Run in the caller's workspace, where a later stage finds what this one leaves."""
+        In a `workspace` of the caller's, a later stage finds what this one leaves.
+        """
         if self._epoch is not Parameter.epoch and self.refresh:
             epoch = Parameter.epoch
             self.refresh()
             self._epoch = epoch
+        memory = workspace
+        if memory is None:
+            try:
+                memory = idle_workspaces.pop()
+            except IndexError:
+                memory = _NO_WORKSPACE
+            if len(memory) < self.workspace_size:
+                del memory  # before a larger one is made
+                memory = new_workspace(self.workspace_size)
         outputs = self.new_outputs()
         try:
-            if not self.run_steps(0, len(self.steps), workspace, *inputs, *outputs):
+            if not self.run_steps(0, len(self.steps), memory, *inputs, *outputs):
                 raise Halted(outputs)
         finally:
+            if workspace is None:
+                idle_workspaces.append(memory)
             if self.written:
                 mark_changed(self.written)
         return outputs
 
     def new_outputs(self) -> list[np.ndarray]:
-        return [np.empty(shape, dtype) for shape, dtype in self._outputs]
+        return list(starmap(np.empty, self._outputs))
 
     def _run_mixed(self, first: int, last: int, *arrays: np.ndarray) -> bool:
         for index in range(first, last):

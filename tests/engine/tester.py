@@ -42,13 +42,13 @@ class Formula(nn.Module):
 @contextmanager
 def recorded_kernels():
     """A list of the kernels that run meanwhile, apart from the packing of fixed weights."""
-    names, run_in = [], Executable.run_in
+    names, run = [], Executable.__call__
 
-    def record(plan, *arguments):
+    def record(plan, *arguments, **options):
         names.extend(getattr(step.kernel, "__name__", step.kernel) for step in plan.steps)
-        return run_in(plan, *arguments)
+        return run(plan, *arguments, **options)
 
-    with mock.patch.object(Executable, "run_in", record):
+    with mock.patch.object(Executable, "__call__", record):
         yield names
 
 

@@ -12,11 +12,11 @@ from cycnn import kernels
 from cycnn.graph import Value
 from cycnn.ops.window import Window
 from cycnn.plan import Builder
-from cycnn.plan.blocks import Block, ceil_div, count_blocks, cut
+from cycnn.plan.blocks import Block, ceil_div, count_blocks, cut, round_up
 
 #: The output tiles that Winograd's algorithm is built for, by the filter's side.
 TILES = {3: (2, 4, 6), 5: (2, 4)}
-NARROW = -1  # for `forced_tile`
+NARROW, STENCIL = -1, -2  # for `forced_tile`
 MEMORY_BYTES_A_CYCLE = 8
 
 
@@ -27,7 +27,7 @@ class Problem(NamedTuple):
     groups: int
     inputs: int
     outputs: int
-    count: int
+    batch: int
     height: int
     width: int
     dtype: np.dtype
@@ -49,7 +49,7 @@ class Problem(NamedTuple):
         return ceil_div(channels, kernels.build_for(self.dtype).lanes)
 
     def tiles(self, side: int) -> Block:
-        return self.count, ceil_div(self.height, side), ceil_div(self.width, side)
+        return self.batch, ceil_div(self.height, side), ceil_div(self.width, side)
 
 
 def direct_cycles(problem: Problem) -> float:
@@ -68,7 +68,7 @@ def winograd_cycles(problem: Problem, tile: int) -> float:
 
 
 def narrow_cycles(problem: Problem) -> float:
-    vectors = problem.count * problem.height * problem.vectors(problem.width)
+    vectors = problem.batch * problem.height * problem.vectors(problem.width)
     return vectors * (problem.depth * max(1, problem.outputs / 2) + 8 * problem.inputs + 20)
 
 
@@ -79,6 +79,18 @@ def is_narrow(problem: Problem) -> bool:
     if (forced := _forced.get()) is not None:
         return forced == NARROW
     return narrow_cycles(problem) < direct_cycles(problem)
+
+
+def is_stencil(problem: Problem) -> bool:
+    """Whether each pixel read is in so few products that neighbouring windows should share it."""
+    if problem.groups > 1:
+        return problem.depthwise
+    kernel, stride, dilation = problem.window[:3]
+    if kernel != (3, 3) or stride[1] > 2 or dilation[1] > 1:
+        return False
+    if (forced := _forced.get()) is not None:
+        return forced == STENCIL
+    return problem.inputs <= 4 and problem.vectors(problem.outputs) == 1
 
 
 def winograd_tile(problem: Problem, transforms_weights: bool, gradient: bool = False) -> int:
@@ -93,7 +105,7 @@ def winograd_tile(problem: Problem, transforms_weights: bool, gradient: bool = F
     def cycles(tile: int) -> float:
         points = (tile + side - 1) ** 2 if tile else side**2
         vectors = points * problem.inputs * problem.vectors(problem.outputs)
-        memory = points * problem.inputs * problem.outputs * problem.dtype.itemsize
+        memory: float = points * problem.inputs * problem.outputs * problem.dtype.itemsize
         memory /= MEMORY_BYTES_A_CYCLE * (8 if memory < 2**18 else 1)  # small weights stay cached
         if not tile:
             return max(direct_cycles(problem), memory)
@@ -112,7 +124,7 @@ _forced: ContextVar[int | None] = ContextVar("forced", default=None)
 def forced_tile(tile: int) -> Iterator[None]:
     """For tests and tuning: plans made meanwhile use this tile where it applies.
 
-    0 stands for the direct algorithm, and `NARROW` for that with vectors along the rows.
+    0 stands for the direct algorithm, and `NARROW` and `STENCIL` for those kernels.
     """
     token = _forced.set(tile)
     try:
@@ -137,8 +149,11 @@ def share_out(
     """
     positions = math.prod(shape)
     tasks = builder.tasks(cycles, positions * panels)
-    if not heavy or panels < builder.threads:
-        size = min(size, max(ceil_div(positions, tasks), min(size, 8)))
+    if tasks > 1 and (not heavy or panels < builder.threads):
+        # Small blocks make poor tiles, so they shrink only as far as one for each thread needs.
+        each = round_up(ceil_div(positions, builder.threads), min(shape[2], size))
+        size = min(size, max(ceil_div(positions, tasks), min(each, size // 2)))
+        tasks = min(tasks, builder.threads)
     block = cut(shape, size, min_rows)
     return block, min(panels, ceil_div(tasks, count_blocks(shape, block)))
 

@@ -1,18 +1,22 @@
 """Convolution and its weight gradient, before an algorithm is chosen."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
+
 from cycnn.errors import ShapeError
-from cycnn.graph import Op, Operand, Shape, Value
+from cycnn.graph import Constant, Op, Operand, Shape, Value
 from cycnn.graph.operator import lift
+from cycnn.ops.arithmetic import MULTIPLY
 from cycnn.ops.assemble import pad
-from cycnn.ops.conv import depthwise, direct, narrow, winograd
-from cycnn.ops.conv.choice import Problem, is_narrow, winograd_tile
+from cycnn.ops.conv import direct, narrow, stencil, winograd
+from cycnn.ops.conv.choice import Problem, is_narrow, is_stencil, winograd_tile
 from cycnn.ops.conv.sliding import Sliding
 from cycnn.ops.eager import operator
 from cycnn.ops.epilogue import Epilogue
 from cycnn.ops.exchange import Writer, imports
-from cycnn.ops.layout import broadcast_to
+from cycnn.ops.layout import Transpose, broadcast_to
 from cycnn.ops.pool import channel_sums
 from cycnn.ops.window import (
     AutoPad,
@@ -44,14 +48,28 @@ class Conv(Sliding):
             *[channel_sums(dy)] * len(bias),
         ]
 
+    def simplify(self, node: Value, private: Callable[[Value], bool]) -> Value | None:
+        """Scaling the input by a number, as pictures are, is cheaper done to the weights."""
+        x, weights, *bias = node.inputs
+        turned = x if isinstance(x.op, Transpose) and private(x) else None
+        scaled = x if turned is None else x.inputs[0]
+        if scaled.op != MULTIPLY or not private(scaled) or not weights.fixed:
+            return None
+        source, factor = scaled.inputs
+        numbers = np.unique(factor.storage) if isinstance(factor, Constant) else ()
+        if len(numbers) != 1 or source.shape != scaled.shape or not np.isfinite(numbers[0]):
+            return None
+        x = source if turned is None or turned.op is None else turned.op(source)
+        return self(x, weights * numbers[0], *bias)
+
     def specialise(self, node: Value) -> Value:
         x, weights, *extras = node.inputs
         x, window, groups = _prepared(x, self.window, self.groups, self.outputs)
         problem = Problem.of(x, window, groups, self.outputs)
-        if problem.depthwise:
-            return depthwise.convolve(problem, self.epilogue, x, weights, *extras)
         if is_narrow(problem) and not self.epilogue.pools:
             return narrow.convolve(problem, self.epilogue, x, weights, *extras)
+        if is_stencil(problem):
+            return stencil.convolve(problem, self.epilogue, x, weights, *extras)
         tile = winograd_tile(problem, transforms_weights=not weights.fixed)
         if tile:
             return winograd.convolve(problem, tile, self.epilogue, x, weights, *extras)

@@ -1,0 +1,36 @@
+"""Depthwise convolution, and the dense 3x3 one on a few channels."""
+
+import math
+
+from cycnn.graph import Value
+from cycnn.ops.conv.choice import Problem, direct_cycles
+from cycnn.ops.conv.sliding import Sliding
+from cycnn.ops.epilogue import Epilogue
+from cycnn.ops.packing import Pack, panel_width
+from cycnn.plan import CHANNELS_LAST, Builder, View
+from cycnn.plan.blocks import ceil_div, count_blocks, cut
+
+
+def convolve(
+    problem: Problem, epilogue: Epilogue, x: Value, weights: Value, *extras: Value
+) -> Value:
+    packed = Pack(panel_width(1, x.dtype))(weights.transpose(1, 2, 3, 0)[None])
+    op = Stencil(problem.window, problem.groups, problem.outputs, epilogue=epilogue)
+    return op(x, packed, *extras)
+
+
+class Stencil(Sliding):
+    def lower(self, node: Value, builder: Builder) -> View:
+        x, weights = node.inputs[:2]
+        problem = Problem.of(x, self.window, self.groups, self.outputs)
+        source = builder.read(x)
+        if problem.depthwise or source.strides[3] not in (1, 3):
+            source = builder.read(x, CHANNELS_LAST if problem.depthwise else (0, 1, 2, 3))
+        out, arguments = self.operands(node, builder, CHANNELS_LAST, source)
+        rows = problem.batch, ceil_div(problem.height, 2), 1  # of tiles
+        tasks = builder.tasks(direct_cycles(problem), math.prod(rows) * weights.shape[1])
+        block = cut(rows, ceil_div(math.prod(rows), tasks))
+        splits = min(weights.shape[1], max(1, tasks // count_blocks(rows, block)))
+        block = (*block[:2], problem.width)
+        builder.step("Stencil", *arguments, not problem.depthwise, self.window[:4], block, splits)
+        return out
