@@ -127,7 +127,11 @@ def profile(model: nn.Module, *inputs: ArrayLike, repeats: int = 20) -> Profile:
 
 def _time_steps(plan: Executable, inputs: Sequence[np.ndarray], repeats: int) -> list[float]:
     workspace = new_workspace(plan.workspace_size)
-    arrays = workspace, *inputs, *plan(*inputs, workspace=workspace)  # packs weights, touches memory
+    arrays = (
+        workspace,
+        *inputs,
+        *plan(*inputs, workspace=workspace),
+    )  # packs weights, touches memory
     runs = []
     for _ in range(repeats):
         clock = [perf_counter()]

@@ -67,7 +67,9 @@ class Executable:
         all_native = all(isinstance(step.kernel, str) for step in steps)
         self.run_steps: Callable[..., bool] = program.run if all_native else self._run_mixed
 
-    def __call__(self, *inputs: np.ndarray, workspace: np.ndarray | None = None) -> list[np.ndarray]:
+    def __call__(
+        self, *inputs: np.ndarray, workspace: np.ndarray | None = None
+    ) -> list[np.ndarray]:
         """Run on contiguous, aligned arrays of the planned shapes and types.
 
         In a `workspace` of the caller's, a later stage finds what this one leaves.

@@ -7,7 +7,7 @@ import pytest
 from geometries import random_conv, random_conv_transpose
 from tester import check_op
 
-from cycnn.ops.conv.choice import forced_tile
+from cycnn.ops.conv.choice import NARROW, STENCIL, forced_tile
 
 
 def conv(x, outputs, kernel, name="conv2d", **options):
@@ -40,7 +40,37 @@ def test_depthwise_around_each_vector_edge(lanes, dtype):
     for index, channels in enumerate([2, lanes + 1, 2 * lanes, 2 * lanes + 1, 4 * lanes - 1]):
         x, kernel, stride = (2, channels, 5, 3 + 3 * index), 3 + index % 2 * 2, 1 + index // 3
         kernels = conv(x, channels, kernel, groups=channels, stride=stride, padding=2, dtype=dtype)
-        assert {"Depthwise", "DepthwiseGradient"} <= set(kernels)
+        assert {"Stencil", "DepthwiseGradient"} <= set(kernels)
+
+
+@pytest.mark.parametrize("kernel", [1, 2, 3, 5, 7, (3, 5), (7, 1)])
+def test_depthwise_with_each_unrolled_filter_inside_and_at_the_edges(lanes, dtype, kernel):
+    for stride, dilation, channels in [(1, 1, lanes), (2, 1, lanes + 1), (3, 1, 2), (1, 2, lanes)]:
+        options = {"stride": stride, "dilation": dilation, "padding": (2, 3, 0, 1)}
+        conv((1, channels, 15, 29), channels, kernel, groups=channels, dtype=dtype, **options)
+
+
+def test_the_dense_stencil_around_each_tile_edge(lanes, dtype):
+    cases = itertools.product([1, 2], [(1, 1), (4, 7), (5, 8), (9, 17), (12, 37)])
+    with forced_tile(STENCIL):
+        for index, (stride, size) in enumerate(cases):
+            x, outputs = (2, index % 4 + 1, *size), lanes - 1 + index % 3
+            kernels = conv(x, outputs, 3, stride=stride, padding=1, dtype=dtype, threads=2)
+            assert "Stencil" in kernels
+
+
+@pytest.mark.parametrize("outputs", [1, 2, 3, 4])
+def test_narrow_around_each_vector_edge(lanes, dtype, outputs):
+    geometries = [
+        {"kernel": 3, "padding": 1},
+        {"kernel": 1},
+        {"kernel": (2, 5), "padding": (0, 3, 1, 2), "stride": (2, 1), "dilation": (1, 2)},
+    ]
+    with forced_tile(NARROW):
+        for index, width in enumerate([4, lanes + 4, 2 * lanes + 1, 2 * lanes, 9 * lanes - 1, 300]):
+            x = (2, [1, 3, lanes + 1][index // 2], 2 + 2 * index, width)
+            kernels = conv(x, outputs, dtype=dtype, threads=2, **geometries[index % 3])
+            assert {"Narrow", "NarrowGradient"} <= set(kernels)
 
 
 @pytest.mark.parametrize(("side", "tile"), [(3, 2), (3, 4), (3, 6), (5, 2), (5, 4)])

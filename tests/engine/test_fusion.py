@@ -11,7 +11,7 @@ from cycnn.ops.conv.choice import forced_tile
 ALGORITHMS = {
     "direct": (0, 1, "Conv"),
     "grouped": (0, 3, "Conv"),
-    "depthwise": (0, 21, "Depthwise"),
+    "depthwise": (0, 21, "Stencil"),
     **{f"winograd{tile}": (tile, 1, "Winograd") for tile in (2, 4, 6)},
 }
 CHANNELS, X = (21,), (2, 21, 9, 11)
@@ -107,7 +107,7 @@ def test_folding_leaves_shared_weights_alone(dtype):
 def test_the_face_network_is_one_step_a_layer_of_weights(rng, isa):
     with recorded_kernels() as kernels:
         randomised(face_network(), rng).append(nn.Softmax())(pictures(rng, 1, 3, 128, 128))
-    work = [kernel.replace("Winograd", "Conv") for kernel in kernels if kernel != "Copy"]
+    work = ["Conv" if k in ("Winograd", "Stencil") else k for k in kernels if k != "Copy"]
     assert work == ["Conv", "Conv", "Conv", "Dot", "Softmax"]
     assert len(kernels) <= 6
 

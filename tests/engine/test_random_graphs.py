@@ -5,7 +5,7 @@ import pytest
 from geometries import numbers, pick
 from tester import ACTIVATIONS, check
 
-from cycnn.ops.conv.choice import forced_tile
+from cycnn.ops.conv.choice import NARROW, STENCIL, forced_tile
 
 KINDS = ["conv"] * 3 + ["activation"] * 2 + ["norm", "pool", "add", "multiply", "join", "view"]
 
@@ -83,7 +83,7 @@ def test_random_graph_fused_unfused_and_in_float64(seed):
         return values(F, x, **given)[-1]
 
     options = {"threads": numbers(rng, 1, 3), "slack": 5, **weights}
-    with forced_tile(pick(rng, None, None, 0, 2, 4, 6)):
+    with forced_tile(pick(rng, None, None, 0, 2, 4, 6, NARROW, STENCIL)):
         check(last, x, gradients=False, **options)
         check(values, x, gradients=False, **options)
         check(pick(rng, last, values), x, dtype="float64", **options)
