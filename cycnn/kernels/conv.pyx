@@ -181,7 +181,7 @@ cdef class ConvGradient(Kernel):
         cdef Py_ssize_t image, row
         if self.dy_is_panel and (block.columns == self.dy.width or block.rows == 1):
             product.weights = dy + pixel_offset(&self.dy, block.image, block.row, block.column)
-            product.weight_step = self.dy.pixel_step
+            product.weight_step = self.dy.channels
             return
         product.weights, product.weight_step = to, self.width
         for image in range(block.image, block.image + block.images):

@@ -66,18 +66,35 @@ cdef inline Lookahead* paced(Lookahead* ahead, Py_ssize_t calls) noexcept nogil:
     return ahead if ahead.lines else NULL
 
 
-cdef void look_ahead(Lookahead* ahead) noexcept nogil:
-    cdef Py_ssize_t left = ahead.pace, lines, i
-    cdef const char* line
+cdef struct Lines:
+    const char* first
+    Py_ssize_t count
+
+
+cdef Lines look_ahead(Lookahead* ahead, Py_ssize_t offered) noexcept nogil:
+    """Ask for the next few lines, but for up to `offered`, which the caller will ask for itself.
+
+    A long burst of requests stalls the core, so a loop with room for them spreads them better.
+    """
+    cdef Py_ssize_t left = ahead.pace, i
+    cdef Lines lines, passed_on = Lines(NULL, 0)
     cdef Stream* stream
     while left and ahead.current < ahead.count:
         stream = &ahead.streams[ahead.current]
-        line = stream.start + stream.position
-        lines = min(left, (stream.length - stream.position + 63) >> 6)
-        for i in range(lines):
-            prefetch(line + 64 * i, 0, 2)
-        left -= lines
-        stream.position += 64 * lines
+        lines.first = stream.start + stream.position
+        lines.count = min(left, (stream.length - stream.position + 63) >> 6)
+        left -= lines.count
+        stream.position += 64 * lines.count
         if stream.position >= stream.length:
-            stream.start, stream.position, stream.runs = stream.start + stream.step, 0, stream.runs - 1
+            stream.start += stream.step
+            stream.position, stream.runs = 0, stream.runs - 1
             ahead.current += stream.runs == 0
+        if min(lines.count, offered) > 2 * passed_on.count:
+            lines, passed_on = passed_on, lines
+            if passed_on.count > offered:
+                for i in range(offered, passed_on.count):
+                    prefetch(passed_on.first + 64 * i, 0, 2)
+                passed_on.count = offered
+        for i in range(lines.count):
+            prefetch(lines.first + 64 * i, 0, 2)
+    return passed_on

@@ -18,6 +18,10 @@ cdef inline void narrow_tile(int outputs, int count, vec* sums, const real* sour
                                              sums[i * outputs + o])
 
 
+cdef bint has_dense_rows(const Image* image, const Sweep* sweep) noexcept:
+    return (image.pixel_step == 1 or image.width == 1) and sweep.across.stride == 1
+
+
 cdef inline Block in_vectors(Block block) noexcept nogil:
     block.columns = ceil_div(block.columns, LANES)
     return block
@@ -38,7 +42,7 @@ cdef class Narrow(Kernel):
         self.out, self.epilogue = image_of(out), epilogue_of(out, epilogue)
         self.sweep = sweep_of(self, x, window, self.out.height, self.out.width, block, PLANES)
         self.taps, self.weights = taps_of(&self.sweep, x.shape[3]), &weights[0, 0]
-        require(x.shape[0] == out.shape[0] and self.out.pixel_step == 1 == self.sweep.across.stride
+        require(x.shape[0] == out.shape[0] and has_dense_rows(&self.out, &self.sweep)
                 and not self.epilogue.pooling, "plain, dense rows")
         require(2 * weights.shape[0] == self.taps.shape[0]
                 and weights.shape[1] == self.out.channels <= 4, "a few weights for each tap")
@@ -96,7 +100,7 @@ cdef class NarrowGradient(ConvGradient):
 
     def __init__(self, x, dy, out, groups, width, window, block, splits):
         self.bind(x, dy, out, 1, LANES, window, block, splits, PLANES)
-        require(self.dy.pixel_step == 1 == self.sweep.across.stride and splits == 1, "dense rows")
+        require(has_dense_rows(&self.dy, &self.sweep) and splits == 1, "dense rows")
 
     cdef void add_block(self, Product* product, Epilogue epilogue, Block block, Py_ssize_t split,
                         const Frame* frame) noexcept nogil:

@@ -35,34 +35,58 @@ cdef inline void add_filter(int step, int width, int stride, bint edge, vec* sum
     `step` is 0 for a depthwise filter, and for a dense one it is the input's pixel step.
     """
     cdef vec[MAX_SPAN] pixels
-    cdef const real* row
+    cdef const real* rows[2]
     cdef Py_ssize_t channel, tap_row, tap, below
     cdef int r, c, columns = tile_columns(step)
     for channel in range(x.channels if step else 1):
         for tap_row in range(width if step else down.kernel):
             for r in range(2):
                 below = r * down.stride + tap_row * down.dilation
-                row = patch.corner + channel * x.channel_step + below * x.row_step
+                rows[r] = patch.corner + channel * x.channel_step + below * x.row_step
                 if edge and <size_t>(patch.top + below) >= <size_t>x.height:
-                    row = NULL
-                if width:
+                    rows[r] = NULL
+            if width:
+                for r in range(2):
                     for c in range((columns - 1) * stride + width):
-                        pixels[c] = pixel_at(step, edge, x, row, patch.left, c, lanes)
+                        pixels[c] = pixel_at(step, edge, x, rows[r], patch.left, c, lanes)
                     for tap in range(width):
                         for c in range(columns):
-                            add_product(&sums[by_window(r, c, columns)], pixels[c * stride + tap], &patch, tap)
-                    continue
+                            add_product(&sums[by_window(r, c, columns)], pixels[c * stride + tap],
+                                        &patch, tap)
+            else:
                 for tap in range(across.kernel):
-                    for c in range(columns):
-                        add_product(&sums[by_window(r, c, columns)], pixel_at(
-                            step, edge, x, row, patch.left,
-                            c * across.stride + tap * across.dilation, lanes), &patch, tap)
+                    for c in range(2 * columns):
+                        r = c // columns
+                        add_product(&sums[by_window(r, c % columns, columns)], pixel_at(
+                            step, edge, x, rows[r], patch.left,
+                            c % columns * across.stride + tap * across.dilation, lanes), &patch, tap)
             patch.weights += (width or across.kernel) * LANES
 
 
 cdef inline void add_product(vec* total, vec pixel, const Patch* patch,
                              Py_ssize_t tap) noexcept nogil:
     total[0] = madd(pixel, load(patch.weights + tap * LANES), total[0])
+
+
+cdef inline void fetch_below(int step, int stride, const Image* x, const Axis* down,
+                             const Patch* patch, const Epilogue* epilogue,
+                             const Py_ssize_t* targets, Py_ssize_t below) noexcept nogil:
+    """Ask for what the tile under this one will be the first to touch."""
+    cdef const real* row = patch.corner + reach(down, 2) * x.row_step
+    cdef Py_ssize_t r, channel
+    cdef int c, columns = tile_columns(step)
+    for r in range(2 * down.stride):
+        if step:
+            for channel in range(x.channels):
+                prefetch(row + channel * (x.channel_step if step == 1 else LANES), 0, 2)
+        else:
+            for c in range(columns * stride):
+                prefetch(row + c * x.pixel_step, 0, 2)
+        row += x.row_step
+    for c in range(columns // 2 if epilogue.pooling else 2 * columns):
+        prefetch(epilogue.out + below + targets[c], 0, 2)
+        if epilogue.gate:
+            prefetch(epilogue.gate + below + targets[c], 0, 2)
 
 
 @cython.final
@@ -86,6 +110,7 @@ cdef class Stencil(Kernel):
         self.down, self.across = axis_of(window, 0), axis_of(window, 1)
         require(x.shape[0] == out.shape[0] and splits > 0, "equal batches")
         if dense:
+            self.x.pixel_step = self.x.pixel_step if self.x.width > 1 else 1
             require(window[0] == (3, 3) and self.across.dilation == 1 and self.across.stride <= 2
                     and self.x.pixel_step in (1, 3), "a 3x3 filter on planes or on RGB pixels")
         else:
@@ -96,8 +121,7 @@ cdef class Stencil(Kernel):
         scale = 2 if self.epilogue.pooling else 1
         self.grid = grid_of(self.out.count, ceil_div(self.out.height * scale, 2),
                             ceil_div(self.out.width * scale, tile_columns(dense)), block)
-        # With few streams the hardware fetches well enough from L3, but not from further away.
-        self.splits, self.distant = splits, splits == 1 and x.nbytes + out.nbytes > 14 * CACHED_BYTES
+        self.splits, self.distant = splits, x.nbytes + out.nbytes > 4 * CACHED_BYTES
         self.tasks = self.grid.blocks * splits
 
     cdef void run(self, Py_ssize_t task, const Frame* frame) noexcept nogil:
@@ -126,20 +150,6 @@ cdef class Stencil(Kernel):
         else:
             self.run_block(0, 0, 0, block, split, frame)
 
-    cdef Lookahead* expect_next(self, Lookahead* ahead, const Image* x, Epilogue epilogue,
-                                Py_ssize_t image, Py_ssize_t row, Py_ssize_t tiles) noexcept nogil:
-        """Expect what the next row of tiles will be the first to touch."""
-        cdef Py_ssize_t rows = 2 * self.down.stride, height = 1 if epilogue.pooling else 2
-        cdef Py_ssize_t top = row * rows + reach(&self.down, 2) - self.down.before
-        if row + 1 == self.grid.height:
-            image, row, top, rows = image + 1, -1, 0, reach(&self.down, 2) - self.down.before
-        expect_nothing(ahead)
-        if image < x.count:
-            expect_block(ahead, x, x.data, Block(image, 1, top, rows, 0, x.width))
-            expect_output(ahead, &self.out, epilogue,
-                          Block(image, 1, (row + 1) * height, height, 0, self.out.width))
-        return paced(ahead, tiles)
-
     cdef inline void run_block(self, int step, int width, int stride, Block block,
                                Py_ssize_t split, const Frame* frame) noexcept nogil:
         cdef Image x = self.x, out = self.out
@@ -156,14 +166,10 @@ cdef class Stencil(Kernel):
         cdef int lanes, i, columns = tile_columns(step)
         cdef bint inside
         cdef Patch patch
-        cdef Lookahead lookahead
-        cdef Lookahead* ahead = NULL
         x.data = locate(frame, x.data)
         list_targets(whole, &out, 2, columns, epilogue.pooling, 2, columns)
         for image in range(block.image, block.image + block.images):
             for row in range(block.row, block.row + block.rows):
-                if self.distant:
-                    ahead = self.expect_next(&lookahead, &x, epilogue, image, row, block.columns)
                 for column in range(block.column, block.column + block.columns):
                     top, left, targets = 2 * row >> shift, columns * column >> shift, whole
                     if top + (2 >> shift) > out.height or left + (columns >> shift) > out.width:
@@ -174,14 +180,15 @@ cdef class Stencil(Kernel):
                     patch.left = columns * column * across.stride - across.before
                     inside = is_inside(&down, 2 * row, 2, x.height) and is_inside(
                         &across, columns * column, columns, x.width)
-                    if ahead:
-                        look_ahead(ahead)
                     for v in range(first, last):
                         lanes = min(out.channels - v * LANES, LANES)
                         here = shifted(epilogue, pixel_offset(&out, image, top, left), v * LANES)
                         patch.corner = x.data + pixel_offset(&x, image, patch.top, patch.left)
                         patch.corner += 0 if step else v * LANES
                         patch.weights = weights + v * self.weights.panel_step
+                        if self.distant:
+                            fetch_below(step, stride or across.stride, &x, &down, &patch, &here,
+                                        whole, (2 >> shift) * out.row_step)
                         for i in range(2 * columns):
                             sums[i] = bias_at(&here, 0, lanes)
                         if inside and (step or lanes == LANES):

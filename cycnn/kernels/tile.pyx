@@ -21,6 +21,13 @@ cdef struct Product:
     Lookahead* ahead  # advanced at each tile, unless NULL
 
 
+cdef inline int prefetches(int vectors, bint lanewise) noexcept nogil:
+    """How many lines a tile can ask for at each step. A narrow one has no load slot to spare."""
+    if lanewise or vectors < max(2, TILE_VECTORS - 1):
+        return 0
+    return 2 if vectors * sizeof(vec) > 64 else 1
+
+
 cdef inline void tile(int rows, int vectors, bint lanewise, const Product* product,
                       const Py_ssize_t* starts, const Py_ssize_t* targets,
                       const char* upcoming, Py_ssize_t pace) noexcept nogil:
@@ -49,11 +56,9 @@ cdef inline void tile(int rows, int vectors, bint lanewise, const Product* produ
                 pixel = load(pixels[r] + tap[0] + v * LANES) if lanewise else splat(
                     pixels[r][tap[0]])
                 sums[r * vectors + v] = madd(pixel, weights[v], sums[r * vectors + v])
-        if vectors == TILE_VECTORS and not lanewise:  # only it has a register to spare
-            prefetch(upcoming, 0, 2)
-            if vectors * sizeof(vec) > 64:
-                prefetch(upcoming + (pace >> 1), 0, 2)
-            upcoming += pace
+        for r in range(prefetches(vectors, lanewise)):
+            prefetch(upcoming + r * (pace >> 1), 0, 2)
+        upcoming += pace
         panel += weight_step
         tap += 1
         if tap == end:
@@ -63,7 +68,7 @@ cdef inline void tile(int rows, int vectors, bint lanewise, const Product* produ
 
 cdef inline void tile_rows(int vectors, bint lanewise, const Product* product) noexcept nogil:
     """Cover all rows with the tallest tiles that the registers hold, and the rest with one more."""
-    cdef int tall = 6 if vectors == TILE_VECTORS else MAX_ROWS
+    cdef int tall = 6 if prefetches(vectors, False) else MAX_ROWS
     cdef int shift = 2 if product.epilogue.pooling else 0
     cdef Py_ssize_t[MAX_ROWS] last_starts, last_targets
     cdef Py_ssize_t row = 0, left = product.rows
@@ -71,6 +76,7 @@ cdef inline void tile_rows(int vectors, bint lanewise, const Product* product) n
     cdef const Py_ssize_t* targets
     cdef const char* upcoming = <const char*>(product.weights + product.upcoming)
     cdef Py_ssize_t pace = 0  # bytes of them to ask for at each step, so that the tiles share them
+    cdef Lines lines
     cdef int rows, r
     if product.upcoming:
         pace = min(ceil_div(vectors * sizeof(vec), ceil_div(left, tall)), 128)
@@ -84,8 +90,12 @@ cdef inline void tile_rows(int vectors, bint lanewise, const Product* product) n
                 last_starts[r] = starts[min(r, left - 1)]
                 last_targets[r] = targets[min(r, left - 1)]
             starts, targets = last_starts, last_targets
-        if product.ahead:
-            look_ahead(product.ahead)
+        if product.ahead != NULL and (product.upcoming or not prefetches(vectors, lanewise)):
+            look_ahead(product.ahead, 0)
+        elif product.ahead:
+            lines = look_ahead(product.ahead, product.depth * prefetches(vectors, lanewise))
+            upcoming = lines.first if lines.count else <const char*>product.weights
+            pace = ceil_div(64 * lines.count, product.depth)
         if left == 1:
             tile(1, vectors, lanewise, product, starts, targets, upcoming, pace)
         elif rows == 4:

@@ -71,6 +71,7 @@ def test_narrow_around_each_vector_edge(lanes, dtype, outputs):
             x = (2, [1, 3, lanes + 1][index // 2], 2 + 2 * index, width)
             kernels = conv(x, outputs, dtype=dtype, threads=2, **geometries[index % 3])
             assert {"Narrow", "NarrowGradient"} <= set(kernels)
+        assert "Narrow" in conv((2, 5, 6, 1), outputs, 3, padding=1, dtype=dtype)
 
 
 @pytest.mark.parametrize(("side", "tile"), [(3, 2), (3, 4), (3, 6), (5, 2), (5, 4)])

@@ -5,7 +5,7 @@ from small_networks import Residual, face_network, pictures, randomised
 from tester import ACTIVATIONS, check, described, recorded_kernels
 
 from cycnn import nn
-from cycnn.ops.conv.choice import forced_tile
+from cycnn.ops.conv.choice import NARROW, STENCIL, forced_tile
 
 #: The forced tile, the groups, and the kernel that must then run.
 ALGORITHMS = {
@@ -95,6 +95,18 @@ def test_values_and_gradients_after_other_sums(name, producer):
         return (EPILOGUES | TRAPS)[name](F, y, r, a, b)
 
     check(model, X, X, dtype="float64", w=(21, 21, 3, 3), a=CHANNELS, b=CHANNELS)
+
+
+@pytest.mark.parametrize("algorithm", [NARROW, STENCIL])
+def test_each_epilogue_on_few_channels(algorithm, isa, dtype):
+    weights = {"w": (3, 3, 3, 3), "bias": (3,), "a": (3,), "b": (3,)}
+    for name, epilogue in EPILOGUES.items():
+
+        def model(F, x, r, w, bias, a, b, epilogue=epilogue):
+            return epilogue(F, F.conv2d(x, w, bias, padding=1), r, a, b)
+
+        with described(name), forced_tile(algorithm):
+            check(model, (2, 3, 9, 19), (2, 3, 9, 19), dtype=dtype, slack=5, **weights)
 
 
 def test_folding_leaves_shared_weights_alone(dtype):

@@ -24,7 +24,7 @@ def _block_pixels(problem: Problem) -> int:
     """Enough pixels to repay a pass over the weights, and few enough for their input to be cached."""
     channels = _width(problem) if problem.depthwise else problem.inputs
     pixel_bytes = channels * math.prod(problem.window.stride) * problem.dtype.itemsize
-    return max(96, min(256, 24 * 1024 // pixel_bytes))
+    return max(96, min(512, 24 * 1024 // pixel_bytes))
 
 
 def convolve(
@@ -77,7 +77,7 @@ class DirectGradient(Op):
 
     @property
     def block(self) -> Block:
-        pixels = max(_block_pixels(self.problem), 192)
+        pixels = min(max(_block_pixels(self.problem), 192), 256)
         return cut(self.problem.tiles(1), pixels, min(self.problem.window.kernel[0], 4))
 
     def shape(self, x: Value, dy: Value) -> Shape:

@@ -56,11 +56,13 @@ class Conv(Sliding):
         if scaled.op != MULTIPLY or not private(scaled) or not weights.fixed:
             return None
         source, factor = scaled.inputs
-        numbers = np.unique(factor.storage) if isinstance(factor, Constant) else ()
-        if len(numbers) != 1 or source.shape != scaled.shape or not np.isfinite(numbers[0]):
+        if not isinstance(factor, Constant) or source.shape != scaled.shape or not factor.size:
+            return None
+        number = factor.storage.flat[0]
+        if not np.isfinite(number) or (factor.storage != number).any():
             return None
         x = source if turned is None or turned.op is None else turned.op(source)
-        return self(x, weights * numbers[0], *bias)
+        return self(x, weights * number, *bias)
 
     def specialise(self, node: Value) -> Value:
         x, weights, *extras = node.inputs
