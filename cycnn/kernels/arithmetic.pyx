@@ -9,7 +9,7 @@ cpdef enum Opcode:
 
 
 cdef inline vec exp_parts(vec x, vec* half_scale) noexcept nogil:
-    """Write e^x as (1 + result) * 2 * half_scale. Halving lets the scale overflow at the right x."""
+    """Write e^x as (1 + result) * 2 * half_scale. Halved, the scale overflows at the right x."""
     cdef vec rounder = splat(1.5 * (1LL << MANTISSA_BITS))
     cdef vec n, series
     cdef int terms = 7 if sizeof(real) == 4 else 13

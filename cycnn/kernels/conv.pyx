@@ -2,7 +2,7 @@
 
 @cython.final
 cdef class Conv(Kernel):
-    """Convolves `x` with weights in panels of [group, panel, filter row, column and channel, width].
+    """Takes weights in panels of [group, panel, filter row, column and channel, width].
 
     A task takes one `block` of output pixels and one of `splits` shares of the panels.
     """

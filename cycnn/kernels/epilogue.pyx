@@ -27,7 +27,8 @@ cdef Epilogue epilogue_of(out, settings) except *:
     if bias is not None:
         require(bias.shape[0] == out.shape[3], "a bias for each channel")
         epilogue.bias = &bias[0]
-    epilogue.addend, epilogue.gate = laid_out_like(out, settings[1]), laid_out_like(out, settings[2])
+    epilogue.addend = laid_out_like(out, settings[1])
+    epilogue.gate = laid_out_like(out, settings[2])
     require(not (epilogue.pooling and (epilogue.addend or epilogue.gate)), "no more with pooling")
     return epilogue
 

@@ -53,7 +53,8 @@ cdef void expect_block(Lookahead* ahead, const Image* image, const real* data,
             expect(ahead, data, image.channels, image.pixel_step, length // image.pixel_step)
         else:
             for top in range(min(rows, 2)):
-                expect(ahead, data + top * image.row_step, image.channels, image.pixel_step, columns)
+                expect(ahead, data + top * image.row_step, image.channels, image.pixel_step,
+                       columns)
     elif columns == image.width:
         expect(ahead, data, length, 0, 1)
     else:

@@ -2,7 +2,7 @@
 # Activations, batch norm, global pooling, losses and optimiser updates are all such chains.
 
 cdef enum:
-    RUN = 4 * TILE_VECTORS  # vectors that pass through the whole program together, in machine registers
+    RUN = 4 * TILE_VECTORS  # vectors that go through the program together, in registers
     SLAB = 1024  # numbers that are gathered at a time, when an operand is not dense
     MAX_REGISTERS = 64
     DISTANCE = 3072  # bytes
@@ -133,7 +133,7 @@ cdef class Pointwise(Kernel):
     """Interprets a straight-line program on an accumulator of several vectors.
 
     Registers number the `inputs`, then the `outputs`, then temporaries. An output is
-    `(array, reduction)`, and one that reduces rows or columns has an entry for each block along that
+    `(array, reduction)`. One that reduces rows or columns has an entry for each block along that
     axis, so the order of its sums depends on `block` and never on the threads. An instruction is
     `(opcode, a, b, c, result, total)`, with -1 for an `a` that is in the accumulator, and for a
     `result` or `total` that is not wanted.

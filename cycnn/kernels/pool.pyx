@@ -27,7 +27,7 @@ cdef struct Row:
     const Py_ssize_t* across
     Py_ssize_t windows, rows, divisor, channels
     Py_ssize_t pixel_step, down_step, across_step, y_step, dy_step
-    # For max pooling under a batch norm, one number a channel each, or else NULL. The maximum is that
+    # For max pooling under a batch norm, a number for each channel; or else NULL. The maximum is
     # of x * sign, and the gradient is x * slope + offset, plus dy * scale at the maximum.
     const real* sign
     const real* scale
@@ -225,8 +225,8 @@ cdef inline void unpool_row(bint maximum, int side, bint covering, Row row) noex
                               channel)
             channel += LANES
         if channel < row.channels:
-            unpool_vector(maximum, side or row.rows, columns, row.channels - channel, covering, &row,
-                          window, channel)
+            unpool_vector(maximum, side or row.rows, columns, row.channels - channel, covering,
+                          &row, window, channel)
 
 
 cdef inline void unpool_vector(bint maximum, Py_ssize_t rows, Py_ssize_t columns, int lanes,

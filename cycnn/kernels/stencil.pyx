@@ -59,7 +59,8 @@ cdef inline void add_filter(int step, int width, int stride, bint edge, vec* sum
                         r = c // columns
                         add_product(&sums[by_window(r, c % columns, columns)], pixel_at(
                             step, edge, x, rows[r], patch.left,
-                            c % columns * across.stride + tap * across.dilation, lanes), &patch, tap)
+                            c % columns * across.stride + tap * across.dilation, lanes
+                        ), &patch, tap)
             patch.weights += (width or across.kernel) * LANES
 
 
@@ -72,17 +73,17 @@ cdef inline void fetch_below(int step, int stride, const Image* x, const Axis* d
                              const Patch* patch, const Epilogue* epilogue,
                              const Py_ssize_t* targets, Py_ssize_t below) noexcept nogil:
     """Ask for what the tile under this one will be the first to touch."""
-    cdef const real* row = patch.corner + reach(down, 2) * x.row_step
+    cdef const real* row
     cdef Py_ssize_t r, channel
     cdef int c, columns = tile_columns(step)
     for r in range(2 * down.stride):
+        row = patch.corner + (reach(down, 2) + r) * x.row_step
         if step:
             for channel in range(x.channels):
                 prefetch(row + channel * (x.channel_step if step == 1 else LANES), 0, 2)
         else:
             for c in range(columns * stride):
                 prefetch(row + c * x.pixel_step, 0, 2)
-        row += x.row_step
     for c in range(columns // 2 if epilogue.pooling else 2 * columns):
         prefetch(epilogue.out + below + targets[c], 0, 2)
         if epilogue.gate:
@@ -91,7 +92,7 @@ cdef inline void fetch_below(int step, int stride, const Image* x, const Axis* d
 
 @cython.final
 cdef class Stencil(Kernel):
-    """Takes weights in panels of [1, vector, input channel if `dense`, filter row and column, LANES].
+    """Takes weights of [1, vector, input channel if `dense`, filter row and column, LANES].
 
     A task takes one `block` of tiles and one of `splits` shares of the channels.
     """

@@ -160,7 +160,7 @@ cdef inline void clear(real* to, Py_ssize_t count, Py_ssize_t planes,
 
 
 cdef Py_ssize_t[::1] taps_of(const Sweep* sweep, Py_ssize_t channels):
-    """The offsets of a window's numbers, by row, column and channel: in the source, then the band."""
+    """A window's offsets, by row, column and channel: in the source, then in the band."""
     shape = sweep.down.kernel, sweep.across.kernel, channels
     return np.concatenate([
         offsets(shape, (sweep.down.dilation * row, sweep.across.dilation * pixel, channel))

@@ -9,7 +9,7 @@ cdef struct Product:
     # sums[r, c] = sum over k of source[starts[r] + taps[k]] * weights[k, c]
     #
     # The two tables make the left matrix virtual. With pixels for `starts` and a filter's offsets
-    # for `taps` this is a convolution; with the two swapped it is that convolution's weight gradient.
+    # for `taps` this is a convolution; with the two swapped it is its weight gradient.
     const real* source
     const Py_ssize_t* starts
     const Py_ssize_t* taps
@@ -130,7 +130,7 @@ cdef void multiply_lanewise(const Product* product) noexcept nogil:
 
 
 cdef void multiply_deep(const Product* product, Py_ssize_t most=PANEL_DEPTH) noexcept nogil:
-    """`multiply` in slices of depth whose weights stay in cache, with partial sums in the output."""
+    """`multiply` in slices whose weights stay in cache, with partial sums in the output."""
     cdef Py_ssize_t slices = ceil_div(product.depth, most)
     cdef Py_ssize_t i, first
     cdef Product part

@@ -79,7 +79,7 @@ cdef Sweep tile_sweep(Kernel kernel, source, int n, int m, int size, padding, Py
 
 @cython.final
 cdef class Winograd(Kernel):
-    """Convolves in tiles of m x m outputs, with weights in panels of [point, panel, channel, width].
+    """Convolves in tiles of m x m outputs, with weights of [point, panel, channel, width].
 
     A task takes one `block` of tiles and one of `splits` shares of the panels.
     """

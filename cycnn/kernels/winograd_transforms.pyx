@@ -138,5 +138,5 @@ cdef inline void gather_tile(int n, int m, const real* source, Py_ssize_t point_
             output_line(n, m, <real*>&turned[(2 * upper + i) * n], LANES, line)
             for j in range(m):
                 rows[by_window(i, j, m)] = line[j] + bias
-        emit(2 * m, 1, True, rows, epilogue, targets + upper * (m // 2 if epilogue.pooling else 2 * m),
-             lanes)
+        emit(2 * m, 1, True, rows, epilogue,
+             targets + upper * (m // 2 if epilogue.pooling else 2 * m), lanes)

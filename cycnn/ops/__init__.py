@@ -1,6 +1,6 @@
 """Operators. On arrays they run at once; inside a module's ``forward`` they build its graph."""
 
-from cycnn.ops import spellings  # noqa: F401 (it registers simplifications)
+from cycnn.ops import norm_pool, spellings  # noqa: F401 (they register simplifications)
 from cycnn.ops.activations import (
     clip,
     gelu,

@@ -1,4 +1,4 @@
-"""What convolutions and matrix products absorb: scaling, bias, a residual, an activation, pooling."""
+"""What convolutions and products absorb: scaling, bias, a residual, an activation, pooling."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace

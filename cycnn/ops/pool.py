@@ -47,7 +47,7 @@ class Pool(Op):
         return self.window == Window((2, 2), (2, 2)) and not self.ceil_mode
 
     def spans(self, size: Shape) -> list[np.ndarray]:
-        """For each axis and window: its first position in the picture, its count and its divisor."""
+        """For each axis and window: its first position inside, its count and its divisor."""
         tables = []
         counts = self.window.positions(size, self.ceil_mode)
         for n, count, kernel, stride, step, before, after in zip(

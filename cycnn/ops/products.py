@@ -92,7 +92,7 @@ class Gemm(Dense):
             left = builder.read(a, order, dense=True).as_shape(*shape)
 
         tasks = builder.tasks(node.size * depth / builder.kernels.lanes / 2, node.size)
-        # A block of rows stays in L2 while the panels pass. With few blocks, tasks split the panels.
+        # A block of rows stays in L2 while the panels pass. If blocks are few, panels split.
         block_rows = even_part(rows, max(24, min(192, 65536 // min(depth, 512))), 24)
         if rows > self.columns:
             block_rows = min(block_rows, even_part(rows, ceil_div(matrices * rows, tasks), 24))

@@ -12,7 +12,7 @@ _NONE = -1
 def assemble(
     inputs: int, code: Sequence[Instruction], outputs: Sequence[tuple[int, bool]]
 ) -> list[tuple[str, int, int, int, int, int]]:
-    """Each output is a register, and whether it is reduced. See the kernel for the result's form."""
+    """Each output is a register, and whether it is reduced. The kernel explains the result."""
     lines = []
     for number, (opcode, (a, *others)) in enumerate(code, inputs):
         if opcode in _COMMUTATIVE and others[0] == number - 1:

@@ -92,7 +92,7 @@ class Builder:
             self.step(np.copyto, out, source)
 
     def tasks(self, work: float, most: int) -> int:
-        """How many tasks to cut `work` cycles into: a few a thread, if each is worth handing over."""
+        """How many tasks to cut `work` cycles into: a few a thread, if each is worth the trip."""
         if self.threads == 1:
             return 1
         wanted = min(int(work // 4000), 4 * self.threads, most)

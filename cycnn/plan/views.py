@@ -100,7 +100,7 @@ class View(NamedTuple):
         return view
 
     def array(self, memory: np.ndarray, start: int = 0) -> np.ndarray:
-        """The view as an array, given where its buffer starts. NumPy checks that it is in bounds."""
+        """The view as an array, given where its buffer starts. NumPy checks the bounds."""
         dtype = self.buffer.dtype
         if not self.size:
             return np.empty(self.shape, dtype)

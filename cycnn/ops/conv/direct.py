@@ -21,7 +21,7 @@ def _width(problem: Problem) -> int:
 
 
 def _block_pixels(problem: Problem) -> int:
-    """Enough pixels to repay a pass over the weights, and few enough for their input to be cached."""
+    """Enough pixels to repay a pass over the weights, and few enough to stay in cache."""
     channels = _width(problem) if problem.depthwise else problem.inputs
     pixel_bytes = channels * math.prod(problem.window.stride) * problem.dtype.itemsize
     return max(96, min(512, 24 * 1024 // pixel_bytes))

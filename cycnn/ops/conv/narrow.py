@@ -46,7 +46,7 @@ def weight_gradient(problem: Problem, x: Value, dy: Value) -> Value:
 
 @dataclass(frozen=True)
 class NarrowGradient(Op):
-    """Partial sums of the weight gradient: [chunk, filter row, column and channel, output, lane]."""
+    """Partial sums of the weight gradient: [chunk, tap, output, lane]."""
 
     problem: Problem
 

@@ -169,7 +169,7 @@ def conv_transpose2d(
     groups: int = 1,
     dilation: Size = 1,
 ) -> Value:
-    """Transposed convolution, with weights of shape (channels, outputs // groups, rows, columns)."""
+    """Transposed convolution. The weights are (channels, outputs // groups, rows, columns)."""
     return _convolve(2, x, weight, bias, stride, padding, output_padding, groups, dilation)
 
 
