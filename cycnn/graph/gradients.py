@@ -1,6 +1,6 @@
 """Reverse-mode differentiation. A gradient is more graph, so it is fused and planned like any."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -11,36 +11,37 @@ from cycnn.graph.value import Value, constant
 
 def gradients(upstream: Mapping[Value, Value], leaves: Sequence[Value]) -> list[Value]:
     """The gradient of each of `leaves`, given that of each output."""
-    return [
-        constant(np.zeros(leaf.shape, leaf.dtype)) if gradient is None else gradient
-        for leaf, gradient in zip(leaves, _backward(upstream, leaves, False), strict=True)
-    ]
+    waiting: dict[Value, None] = {}  # a stack, with each value above its inputs
+    wanted, varies, totals = set(leaves), set(leaves), dict(upstream)
+    found: dict[Value, Value] = {}
 
+    def push(outputs: Iterable[Value]) -> None:
+        for node in topological(outputs, waiting):
+            waiting[node] = None
+            if node.dtype.kind == "f" and not varies.isdisjoint(node.inputs):
+                varies.add(node)
 
-def _backward(
-    upstream: Mapping[Value, Value], sources: Sequence[Value], stop: bool
-) -> list[Value | None]:
-    order = topological(upstream, set(sources) if stop else ())
-    varies = set(sources)
-    for node in order:
-        if node.dtype.kind == "f" and not varies.isdisjoint(node.inputs):
-            varies.add(node)
-    totals = dict(upstream)
-    for node in reversed(order):
-        if node in totals and not varies.isdisjoint(node.inputs):
-            for value, part in _contributions(node, totals[node]):
+    push(upstream)
+    while waiting:
+        node, _ = waiting.popitem()
+        if (dy := totals.pop(node, None)) is None:
+            continue
+        if node in wanted:
+            _add(found, node, dy)
+        if node.op is None or varies.isdisjoint(node.inputs):
+            continue
+        if (parts := node.op.gradient(node, dy)) is not None:
+            for value, part in zip(node.inputs, parts, strict=True):
                 if part is not None and value in varies:
-                    totals[value] = totals[value] + part if value in totals else part
-    return [totals.get(source) for source in sources]
+                    _add(totals, value, part)
+        elif (definition := node.op.expand(node)) is not None:
+            # It joins the whole graph, as it may read past the node's inputs: transposes cancel.
+            push([definition])
+            _add(totals, definition, dy)
+        else:
+            raise ModelError(f"cannot train through {node.op}, which has no gradient")
+    return [found[x] if x in found else constant(np.zeros(x.shape, x.dtype)) for x in leaves]
 
 
-def _contributions(node: Value, dy: Value) -> list[tuple[Value, Value | None]]:
-    assert node.op is not None
-    parts = node.op.gradient(node, dy)
-    if parts is not None:
-        return list(zip(node.inputs, parts, strict=True))
-    definition = node.op.expand(node)
-    if definition is None:
-        raise ModelError(f"cannot train through {node.op}, which has no gradient")
-    inputs = list(dict.fromkeys(node.inputs))
-    return list(zip(inputs, _backward({definition: dy}, inputs, True), strict=True))
+def _add(totals: dict[Value, Value], value: Value, part: Value) -> None:
+    totals[value] = totals[value] + part if value in totals else part
