@@ -21,5 +21,13 @@ class PictureError(CycnnError, ValueError):
     """A picture cannot be read."""
 
 
+class SettingError(CycnnError, ValueError):
+    """A setting is out of its range, or contradicts another."""
+
+
+class NotFiniteError(CycnnError, FloatingPointError):
+    """A training step met a loss or a gradient that is not finite, and changed nothing."""
+
+
 class TooLargeError(CycnnError, MemoryError):
     """A computation needs more memory than there is."""

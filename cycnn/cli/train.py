@@ -2,6 +2,7 @@
 
 import argparse
 import math
+import os
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -86,6 +87,8 @@ def run(args: argparse.Namespace) -> int:
         raise CycnnError(f"{args.folder}: a classifier needs two class folders or more, found one")
     model = _model(args, len(folder.files))
     print(f"{len(folder)} pictures in {len(folder.files)} classes", flush=True)
+    if args.checkpoint and os.path.exists(args.checkpoint):
+        print(f"resuming from {printable(args.checkpoint)}", flush=True)
 
     with quiet_codecs():
         if args.unfreeze:  # an untrained head's gradients would only disturb the rest

@@ -1,6 +1,6 @@
 """Weights: leaves that may change, and that count their changes."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, ClassVar
 
 import numpy as np
@@ -9,6 +9,20 @@ from numpy.typing import ArrayLike, DTypeLike
 from cycnn.errors import ShapeError
 from cycnn.graph.tracing import current_trace
 from cycnn.graph.value import Stored, aligned_empty
+
+
+def _in_place(ufunc: np.ufunc) -> Callable[["Parameter", Any], Any]:
+    def update(self: "Parameter", other: Any) -> Any:
+        if current_trace():
+            return NotImplemented  # Python then makes a new value
+        self.data = ufunc(self.data, other)
+        return self
+
+    return update
+
+
+def _reading(name: str) -> Callable[..., Any]:
+    return lambda self, *args, **options: getattr(np.asarray(self), name)(*args, **options)
 
 
 class Parameter(Stored):
@@ -20,7 +34,7 @@ class Parameter(Stored):
     Parameters
     ----------
     data : array_like
-        The first values, which are copied. They are stored as float32 unless `dtype` says otherwise.
+        The first values. They are copied, as float32 unless `dtype` says otherwise.
     buffer : bool
         Whether it is a statistic, which is saved with the weights but has no gradient.
     """
@@ -66,6 +80,10 @@ class Parameter(Stored):
     def __setitem__(self, index: Any, numbers: ArrayLike) -> None:
         self.storage[index] = numbers
         mark_changed([self])
+
+    __iadd__, __isub__ = _in_place(np.add), _in_place(np.subtract)
+    __imul__, __itruediv__ = _in_place(np.multiply), _in_place(np.divide)
+    astype, min, std, tolist = map(_reading, ("astype", "min", "std", "tolist"))
 
     def __getitem__(self, index: Any) -> Any:
         return super().__getitem__(index) if current_trace() else self.data[index]

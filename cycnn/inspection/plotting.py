@@ -21,7 +21,7 @@ def plot_steps(steps: Sequence["StepTime"]) -> "Figure":
     try:
         from matplotlib.figure import Figure
     except ImportError:
-        raise CycnnError("plots need Matplotlib: pip install 'cycnn[plot]'") from None
+        raise CycnnError("plots need Matplotlib: pip install matplotlib") from None
 
     shown = sorted(sorted(range(len(steps)), key=lambda i: -steps[i].seconds)[:_MOST_BARS])
     figure = Figure((10, 1.6 + 0.19 * len(shown)), layout="constrained")

@@ -9,8 +9,8 @@ def download(repository: str, file: str) -> str:
         from huggingface_hub import errors, hf_hub_download
     except ImportError:
         raise ModelError(
-            "there is no such file, and models on the Hugging Face hub need an extra: "
-            "pip install 'cycnn[hub]'"
+            "there is no such file, and models on the Hugging Face hub need its client: "
+            "pip install huggingface_hub"
         ) from None
     try:
         return hf_hub_download(repository, file)

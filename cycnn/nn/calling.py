@@ -1,12 +1,13 @@
 """Calling a module: tracing its `forward`, keeping its plans, and going backward."""
 
+import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from cycnn.errors import CycnnError, DtypeError, ShapeError
+from cycnn.errors import CycnnError, DtypeError, NotFiniteError, SettingError, ShapeError
 from cycnn.graph import Input, Parameter, Shape, Trace, Value, current_trace, gradients, tracing
 from cycnn.graph.operator import REALS, lift
 from cycnn.graph.rewriting import simplify
@@ -191,6 +192,8 @@ class Caller:
 
     def backward(self, module: "Module", upstream: Sequence[Any], lr: float | None) -> Any:
         name = type(module).__name__
+        if lr is not None and not 0 <= lr < math.inf:
+            raise SettingError(f"lr must be a finite number from 0 up, not {lr!r}")
         if self.recording is None:
             raise CycnnError(f"{name}.backward needs a call with training=True before it")
         plan, inputs, workspace, versions = self.recording
@@ -213,8 +216,12 @@ class Caller:
         dx, dw = results[: len(plan.sources)], results[len(plan.sources) :]
         self.last_gradients = dict(zip(plan.parameters, dw, strict=True))
         if lr is not None:
+            if not all(np.isfinite(gradient).all() for gradient in dw):
+                raise NotFiniteError(
+                    f"{name}.backward: a gradient is not finite, so the weights stay as they were"
+                )
             for parameter, gradient in self.last_gradients.items():
-                parameter.data = parameter.data - lr * gradient
+                parameter -= lr * gradient
         return dx[0] if len(dx) == 1 else tuple(dx) or None
 
     def gradients(self, module: "Module") -> dict[str, np.ndarray]:

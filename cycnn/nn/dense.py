@@ -3,6 +3,8 @@
 import math
 from typing import ClassVar
 
+import numpy as np
+
 from cycnn import ops
 from cycnn.errors import ShapeError
 from cycnn.graph import Parameter, Shape, Value
@@ -71,8 +73,10 @@ class _Conv(_Weighted):
         return convolve(x, self.weight, self.bias, *geometry)
 
     def settings(self) -> str:
+        defaults: dict[str, int | str]
         defaults = {"stride": 1, "padding": 0, "dilation": 1, "groups": 1, "padding_mode": "zeros"}
-        given = [f"{k}={vars(self)[k]!r}" for k in defaults if vars(self)[k] != defaults[k]]
+        own = vars(self)
+        given = [f"{k}={own[k]!r}" for k in defaults if not np.array_equal(own[k], defaults[k])]
         return ", ".join([f"{self.in_channels}, {self.out_channels}, {self.kernel_size}", *given])
 
 

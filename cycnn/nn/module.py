@@ -15,7 +15,7 @@ from cycnn.nn.calling import Caller, call_traced, trace_module
 
 
 class Module:
-    """A layer or a model. Subclasses keep layers and parameters as attributes, and define `forward`.
+    """A layer or a model. Subclasses keep layers and weights as attributes, and define `forward`.
 
     Calling a module traces `forward` once for each input shape, plans the graph, and from then on
     runs the plan in one native call. Setting an attribute makes it trace again; an ordinary array
@@ -169,7 +169,7 @@ class Module:
         old = vars(self).get(name)
         if isinstance(old, Parameter) and not (value is None or isinstance(value, Parameter)):
             old.data = value
-        else:
+        elif not (isinstance(old, Parameter) and value is old):  # `-=` puts the same one back
             super().__setattr__(name, value)
             if not current_trace():
                 self.changed()

@@ -6,7 +6,7 @@ import numpy as np
 
 import cycnn.ops.norm_pool  # noqa: F401
 from cycnn import ops
-from cycnn.errors import ShapeError
+from cycnn.errors import SettingError, ShapeError
 from cycnn.graph import Parameter, Value, current_trace
 from cycnn.nn.module import Module
 from cycnn.ops.conv.forward import check_channels
@@ -17,6 +17,8 @@ class _Norm(Module):
     def __init__(self, channels: int, eps: float, affine: bool) -> None:
         super().__init__()
         (self.num_features,) = sizes("the channels", channels, 1)
+        if not eps >= 0:
+            raise SettingError(f"eps must be a number from 0 up, not {eps}")
         self.eps = eps
         self.weight = Parameter(np.ones(channels)) if affine else None
         self.bias = Parameter(np.zeros(channels)) if affine else None
@@ -38,7 +40,7 @@ class _BatchNorm(_Norm):
     ) -> None:
         super().__init__(num_features, eps, affine)
         if momentum is None or not 0 <= momentum <= 1:
-            raise ValueError(f"momentum must be a number from 0 to 1, not {momentum}")
+            raise SettingError(f"momentum must be a number from 0 to 1, not {momentum}")
         self.momentum = momentum
         mean, variance = (Parameter(np.full(num_features, start), buffer=True) for start in (0, 1))
         self.running_mean = mean if track_running_stats else None

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from functools import wraps
+from inspect import signature
 from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
@@ -21,11 +22,25 @@ _ARRAYS = (np.ndarray, Parameter)
 def operator(build: Callable[Arguments, Value]) -> Callable[..., Any]:
     """Make a function that builds graph nodes also work outside a trace, on arrays."""
     plans: PlanCache[tuple[Executable, list[np.dtype]]] = PlanCache()
+    parameters = signature(build).parameters
+    # Arrays are the plan's inputs, except where they stand for settings such as a stride.
+    settings = {
+        key
+        for position, (name, parameter) in enumerate(parameters.items())
+        if not any(kind in str(parameter.annotation) for kind in ("Value", "Operand"))
+        for key in (position, name)
+    }
+
+    def plain(key: int | str, argument: Any) -> Any:
+        return argument.tolist() if key in settings and type(argument) is np.ndarray else argument
 
     @wraps(build)
     def call(*args: Any, **kwargs: Any) -> Any:
         if current_trace():
             return build(*args, **kwargs)
+        if settings:
+            args = tuple(map(plain, range(len(args)), args))
+            kwargs = {name: plain(name, argument) for name, argument in kwargs.items()}
         arrays: list[np.ndarray] = []
         key = (
             get_num_threads(),
@@ -33,6 +48,8 @@ def operator(build: Callable[Arguments, Value]) -> Callable[..., Any]:
             *kwargs,
             _describe(kwargs.values(), arrays),
         )
+        if not arrays and args:  # a list or a number stands for the array
+            return call(np.asarray(args[0]), *args[1:], **kwargs)
         plan, dtypes = plans.get(key) or plans.add(key, compile_call(arrays, args, kwargs))
         return plan(*map(as_input, arrays, dtypes))[0]
 
@@ -42,7 +59,7 @@ def operator(build: Callable[Arguments, Value]) -> Callable[..., Any]:
         real = REALS[any(a.dtype.kind == "f" and a.dtype.itemsize > 4 for a in arrays)]
         inputs = [Input(array.shape, input_dtype(array, real)) for array in arrays]
         if not arrays:
-            raise DtypeError(f"{build.__name__}: expected a NumPy array, got {args[:1]!r:.60}")
+            raise DtypeError(f"{build.__name__}: expected a NumPy array, got {kwargs!r:.60}")
         args, values = _replace_arrays([args, list(kwargs.values())], iter(inputs))
         try:
             with tracing():

@@ -7,9 +7,10 @@ from dataclasses import KW_ONLY, dataclass, field
 import numpy as np
 
 from cycnn import ops
+from cycnn.errors import SettingError
 from cycnn.graph import Parameter, Value
 from cycnn.optim.schedules import Schedule
-from cycnn.optim.settings import SettingError, require_number
+from cycnn.optim.settings import require_number
 
 
 @dataclass

@@ -3,7 +3,8 @@
 import math
 from dataclasses import KW_ONLY, dataclass
 
-from cycnn.optim.settings import SettingError, require_count, require_number
+from cycnn.errors import SettingError
+from cycnn.optim.settings import require_count, require_number
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,10 @@
 """Checks on the numbers that configure training."""
 
 import math
+import reprlib
 from numbers import Integral, Real
 
-from cycnn.errors import CycnnError
-
-
-class SettingError(CycnnError, ValueError):
-    """A setting is out of its range, or contradicts another."""
+from cycnn.errors import SettingError
 
 
 def require_number(
@@ -19,7 +16,8 @@ def require_number(
         above = number >= low if ends[0] == "[" else number > low
         if above and (number <= high if ends[1] == "]" else number < high):
             return
-    raise SettingError(f"{name} must be a number in {ends[0]}{low}, {high}{ends[1]}, not {value!r}")
+    interval = f"{ends[0]}{low}, {high}{ends[1]}"
+    raise SettingError(f"{name} must be a number in {interval}, not {reprlib.repr(value)}")
 
 
 def require_count(name: str, value: object) -> None:

@@ -5,7 +5,6 @@ from cycnn.training.folders import PictureFolder
 from cycnn.training.history import Evaluation, History
 from cycnn.training.losses import BinaryCrossEntropyLoss, CrossEntropyLoss, L1Loss, Loss, MSELoss
 from cycnn.training.networks import small_network, with_new_head
-from cycnn.training.stepping import NotFiniteError
 from cycnn.training.trainer import Trainer
 
 __all__ = [
@@ -17,7 +16,6 @@ __all__ = [
     "L1Loss",
     "Loss",
     "MSELoss",
-    "NotFiniteError",
     "PictureFolder",
     "Trainer",
     "small_network",

@@ -14,6 +14,7 @@ from cycnn.nn import Module
 from cycnn.nn.random import generator
 from cycnn.optim import Optimizer
 from cycnn.training.history import History
+from cycnn.vision.metadata import LABELS_KEY
 
 FORMAT_KEY, FORMAT_VERSION = "cycnn.checkpoint", 1
 Arrays = dict[str, np.ndarray]
@@ -59,7 +60,7 @@ def write_checkpoint(path: StrPath, model: Module, optimizer: Optimizer, state: 
         "steps": str(optimizer.steps),
         "random": json.dumps(generator().bit_generator.state),
     }
-    write_tensors(path, arrays, metadata)
+    write_tensors(path, arrays, metadata | _classes(model))
 
 
 def read_checkpoint(path: StrPath, model: Module, optimizer: Optimizer) -> FitState:
@@ -67,6 +68,8 @@ def read_checkpoint(path: StrPath, model: Module, optimizer: Optimizer) -> FitSt
     arrays, metadata = read_tensors(path)
     with blaming(path):
         _check_kind(metadata, type(optimizer).__name__)
+        if any(metadata.get(key, own) != own for key, own in _classes(model).items()):
+            raise ModelError("it was trained on other classes; to start afresh, name a new file")
         steps, random = _counters(metadata)
         groups: dict[str, Arrays] = {"model": {}, "best": {}, "history": {}, "optimizer": {}}
         for key, array in arrays.items():
@@ -87,6 +90,12 @@ def read_checkpoint(path: StrPath, model: Module, optimizer: Optimizer) -> FitSt
             optimizer.averages(weight, index + 1)[index].data = array
     optimizer.steps, generator().bit_generator.state = steps, random.state
     return FitState(history, groups["best"])
+
+
+def _classes(model: Module) -> dict[str, str]:
+    """The model's labels, if it has any: weights of the right shapes may belong to other ones."""
+    labels = getattr(model, "metadata", {}).get(LABELS_KEY)
+    return {} if labels is None else {LABELS_KEY: labels}
 
 
 def _check_kind(metadata: Mapping[str, str], optimizer: str) -> None:

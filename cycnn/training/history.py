@@ -67,7 +67,7 @@ class History:
         try:
             from matplotlib import pyplot, ticker
         except ImportError:
-            raise CycnnError('plotting needs matplotlib: pip install "cycnn[plot]"') from None
+            raise CycnnError("plots need Matplotlib: pip install matplotlib") from None
         panels = {"loss": {"training": self.loss, "validation": self.val_loss}}
         if self.val_accuracy:
             panels["accuracy"] = {"training": [], "validation": self.val_accuracy}

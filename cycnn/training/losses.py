@@ -7,12 +7,12 @@ from typing import TypeAlias
 import numpy as np
 
 from cycnn import ops
-from cycnn.errors import DtypeError, ModelError, ShapeError
+from cycnn.errors import DtypeError, ModelError, SettingError, ShapeError
 from cycnn.graph import Shape, Value
 from cycnn.ops.activations import SIGMOID
 from cycnn.ops.layout import Reshape
 from cycnn.ops.scores import logits_of
-from cycnn.optim.settings import SettingError, require_number
+from cycnn.optim.settings import require_number
 
 
 class Loss:

@@ -6,7 +6,7 @@ import operator
 
 import numpy as np
 
-from cycnn.errors import CycnnError, ModelError, ShapeError
+from cycnn.errors import CycnnError, ModelError, NotFiniteError, ShapeError
 from cycnn.graph import Input, Shape, constant, gradients, tracing
 from cycnn.nn import Module
 from cycnn.nn.calling import signature_of, trace_module
@@ -18,10 +18,6 @@ from cycnn.plan.executable import Halted
 from cycnn.training.losses import Loss
 
 _NO_SEED = np.zeros(1, np.uint64)
-
-
-class NotFiniteError(CycnnError, FloatingPointError):
-    """A training step met a loss or a gradient that is not finite, and changed nothing."""
 
 
 def check_lengths(x: np.ndarray, targets: np.ndarray) -> None:

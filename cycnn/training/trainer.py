@@ -9,13 +9,13 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cycnn.errors import DtypeError, ShapeError
+from cycnn.errors import DtypeError, SettingError, ShapeError
 from cycnn.files import StrPath
 from cycnn.kernels.threads import get_num_threads
 from cycnn.nn import Module
 from cycnn.nn.calling import Plans
 from cycnn.optim import Adam, Optimizer
-from cycnn.optim.settings import SettingError, require_count
+from cycnn.optim.settings import require_count
 from cycnn.training.batches import ArrayBatches, Batches, GivenBatches
 from cycnn.training.checkpoints import FitState, read_checkpoint, require_place, write_checkpoint
 from cycnn.training.folders import FolderBatches, PictureFolder

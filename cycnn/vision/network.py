@@ -39,9 +39,10 @@ class PictureNetwork(nn.Module):
     def normalise(self, x: Any) -> Any:
         """The model's input for a batch of 8-bit pictures."""
         mean, std = np.array(self.recipe.mean), np.array(self.recipe.std)
-        x = ops.cast(x, np.float32) * (1 / (255 * std)).astype(np.float32)
+        real = self.model.dtype or np.dtype(np.float32)
+        x = ops.cast(x, real) * (1 / (255 * std)).astype(real)
         if mean.any():
-            x = x + (-mean / std).astype(np.float32)
+            x = x + (-mean / std).astype(real)
         return x if self.channels_last else x.transpose(0, 3, 1, 2)
 
     def scores(self, x: Any) -> Any:

@@ -112,7 +112,7 @@ def test_a_plot_has_a_bar_for_each_step():
     assert widths == pytest.approx(sorted(step.seconds * 1e3 for step in found.steps))
 
 
-def test_a_plot_names_its_extra(model, monkeypatch):
+def test_a_plot_names_its_library(model, monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib.figure", None)
-    with pytest.raises(CycnnError, match=r"cycnn\[plot\]"):
+    with pytest.raises(CycnnError, match="pip install matplotlib"):
         cycnn.profile(model, np.ones(SHAPE), repeats=1).plot()

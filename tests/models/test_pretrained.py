@@ -69,7 +69,7 @@ def test_a_file_wins_over_a_hub_name(monkeypatch):
     for path in ("timm/other.onnx", "./other", Path("timm/other")):
         with pytest.raises(ModelError, match="No such file"):
             load_source(path)
-    with pytest.raises(ModelError, match=r"timm/other: .*cycnn\[hub\]"):
+    with pytest.raises(ModelError, match=r"timm/other: .*pip install huggingface_hub"):
         load_source("timm/other")
 
 

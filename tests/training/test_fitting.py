@@ -8,9 +8,9 @@ from numpy.testing import assert_equal
 
 import cycnn
 from cycnn import Trainer, nn, optim
-from cycnn.errors import CycnnError, ModelError
+from cycnn.errors import CycnnError, ModelError, NotFiniteError
 from cycnn.files import read_tensors, write_tensors
-from cycnn.training import CrossEntropyLoss, NotFiniteError
+from cycnn.training import CrossEntropyLoss
 
 X = np.random.default_rng(0).normal(size=(41, 1, 6, 6)).astype(np.float32)
 Y = (X.mean((1, 2, 3)) > 0).astype(np.int64)

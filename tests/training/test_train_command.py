@@ -94,3 +94,14 @@ def test_one_class_is_too_few(colours, tmp_path, capsys):
         shutil.rmtree(colours / name)
     assert train(colours, "--out", tmp_path / "out.onnx") == 2
     assert "two class folders" in capsys.readouterr().err
+
+
+def test_a_checkpoint_of_other_classes_is_refused(colours, tmp_path, capsys):
+    options = "--size", 8, "--epochs", 1, "--checkpoint", tmp_path / "run"
+    assert train(colours, "--out", tmp_path / "first.onnx", *options) == 0
+    (colours / "blue").rename(colours / "teal")
+    assert train(colours, "--out", tmp_path / "second.onnx", *options) == 2
+    out, err = capsys.readouterr()
+    assert out.count("resuming from") == 1
+    assert "run: it was trained on other classes" in err
+    assert not (tmp_path / "second.onnx").exists()

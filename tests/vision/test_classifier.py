@@ -175,3 +175,11 @@ def test_the_reference_face_model(data):
     actual = [p.probabilities for p in faces.predict(data / row["file"] for row in rows)]
     expected = softmax([[float(row["background"]), float(row["face"])] for row in rows])
     np.testing.assert_allclose(actual, expected, atol=1e-3)
+
+
+def test_a_float64_model():
+    model = nn.Sequential(nn.Conv2d(3, 2, 4), nn.Flatten())
+    recipe, picture = Recipe(size=(4, 4), mean=(0.5,)), solid(51, 255, 102)
+    (single,) = Classifier(model, preprocess=recipe).predict(picture)
+    (double,) = Classifier(model.astype(np.float64), preprocess=recipe).predict(picture)
+    np.testing.assert_allclose(double.probabilities, single.probabilities, atol=1e-5)
