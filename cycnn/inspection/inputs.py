@@ -10,6 +10,7 @@ from cycnn import nn
 from cycnn.errors import ModelError, ShapeError
 from cycnn.graph import Shape
 from cycnn.nn.calling import Signature
+from cycnn.onnx import OnnxModel
 from cycnn.vision.metadata import stored_recipe
 from cycnn.vision.network import PictureNetwork
 
@@ -24,8 +25,6 @@ def require_model(model: object) -> None:
 
 def signature_for(model: nn.Module, shapes: Sequence[Any]) -> Signature:
     """The given shapes, or else those that the model states, with the types that it takes."""
-    from cycnn.onnx import OnnxModel
-
     for shape in shapes:
         if np.ndim(shape) != 1 or not all(isinstance(n, int | np.integer) and n > 0 for n in shape):
             raise ShapeError(f"expected a shape such as (1, 3, 224, 224), got {shape!r}")

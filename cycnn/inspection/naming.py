@@ -1,15 +1,14 @@
 """A model's values by name, and a module that stops at some of them."""
 
 from collections.abc import Collection, Mapping, Sequence
-from difflib import get_close_matches
 from typing import Any, NamedTuple
 
 from cycnn import nn
-from cycnn.errors import ModelError
 from cycnn.graph import Input, Value, current_trace, tracing
 from cycnn.graph.operator import lift
 from cycnn.inspection.inputs import require_model
 from cycnn.nn.calling import Signature
+from cycnn.onnx.importing import OnnxModel, require_name
 
 
 class _Reached(BaseException):
@@ -70,10 +69,7 @@ def recorded(model: nn.Module, signature: Signature) -> Recorded:
 
 
 def look_up(named: Mapping[str, Value], name: str) -> Value:
-    if name not in named:
-        close = ", ".join(map(repr, get_close_matches(name, named)))
-        advice = f"did you mean {close}?" if close else "`cycnn inspect` lists the names"
-        raise ModelError(f"the model has no layer or value named {name!r}: {advice}")
+    require_name(name, named)
     return named[name]
 
 
@@ -81,14 +77,15 @@ class Cut(nn.Module):
     """A model that ends at named layers or ONNX values, and gives their outputs.
 
     It shares the model's weights, so freezing or training one does the same to the other. What
-    comes after the last of the names is never run.
+    comes after the last of the names is never run. Of an ONNX model it holds only the weights in
+    use; a `forward` does not tell which those are, so of other models it holds them all.
 
     Parameters
     ----------
     model : Module
     *names : str
-        As `summary` lists them. Several names give a tuple. An unknown one is an error at the
-        first call.
+        As `summary` lists them. Several names give a tuple. An unknown one is an error, at the
+        first call if not before.
 
     Examples
     --------
@@ -102,7 +99,8 @@ class Cut(nn.Module):
         require_model(model)
         if not names or not all(isinstance(name, str) for name in names):
             raise TypeError(f"Cut takes a model and then one or more names, got {names!r}")
-        self.model, self.names, self.input_shapes = model, names, model.input_shapes
+        self.model = model.cut(names) if isinstance(model, OnnxModel) else model
+        self.names, self.input_shapes = names, model.input_shapes
 
     def forward(self, *inputs: Value) -> Any:
         named, _ = record(self.model, inputs, self.names)

@@ -9,6 +9,7 @@ from cycnn.graph import Parameter, Shape, Value, topological
 from cycnn.inspection.inputs import require_model, signature_for
 from cycnn.inspection.naming import Recorded, recorded
 from cycnn.inspection.table import Table, shape_text
+from cycnn.onnx import OnnxModel
 
 
 class Layer(NamedTuple):
@@ -99,8 +100,6 @@ def shares(graph: Recorded) -> Iterator[tuple[str, Value, list[Value]]]:
 
 
 def _kinds(model: nn.Module) -> dict[str, str]:
-    from cycnn.onnx import OnnxModel
-
     kinds = {"(output)": type(model).__name__}
     for name, layer in model.named_modules():
         kinds[name] = type(layer).__name__

@@ -16,8 +16,13 @@ from cycnn.ops.assemble import Pad, concatenate
 from cycnn.ops.layout import Reshape, Slice, Transpose, broadcast_to
 from cycnn.ops.resize import Resize
 
-_RESHAPES = {"Flatten", "Reshape", "Squeeze", "Unsqueeze"}
+#: They may keep every element in its place. PyTorch writes `as_strided` as such a Gather.
+_RESHAPES = {"Flatten", "Gather", "Reshape", "Squeeze", "Unsqueeze"}
 _MAX_SEPARATE = 4096  # samples, each of which then has nodes of its own
+
+
+def _only_reshapes(x: Value, y: Value) -> bool:
+    return x.size == y.size and x.reshape(y.shape) is y
 
 
 class Batch:
@@ -27,6 +32,8 @@ class Batch:
         self, replay: Replayer, count: int, singles: dict[str, Value], batched: set[str]
     ) -> None:
         self.replay, self.count, self.singles, self.batched = replay, count, singles, batched
+        #: Batched values of all nodes so far: a reshape of a reshape reads an earlier node's.
+        self.joined: set[Value] = set()
 
     def __call__(self, node: Node, inputs: Sequence[Value | None]) -> list[Value]:
         with tracing():  # apart from the real trace, whose statistics and noise it must not touch
@@ -37,6 +44,8 @@ class Batch:
         if self.batched.isdisjoint(node.inputs):
             return self.replay(node, inputs)
         self.batched.update(filter(None, node.outputs))
+        given = zip(node.inputs, inputs, strict=True)
+        self.joined.update(x for name, x in given if x is not None and name in self.batched)
         with suppress(CycnnError):
             results = self._together(node, inputs, singles)
             if [y.shape for y in results] == [self._joined(y.shape) for y in singles]:
@@ -54,29 +63,28 @@ class Batch:
     def _together(
         self, node: Node, inputs: Sequence[Value | None], singles: list[Value]
     ) -> list[Value]:
-        x, single = inputs[0], singles[0]
+        x, source, single = inputs[0], self.singles[node.inputs[0]], singles[0]
         assert x is not None
-        if node.op_type in _RESHAPES:
+        if node.op_type in _RESHAPES and _only_reshapes(source, single):
             return [x.reshape(self._joined(single.shape))]
         given = [(x, name in self.batched) for x, name in zip(inputs, node.inputs, strict=True)]
-        batched = {x for x, varies in given if x is not None and varies}
         stored = node.op_type == "BatchNormalization" and not node.attributes.get("training_mode")
-        if stored and batched == {x}:
+        if stored and self.batched.isdisjoint(node.inputs[1:]):
             return self.replay(node, inputs)  # in training, it is meant to mix them
         if node.op_type == "Concat":
             inputs = [
                 x if x is None or varies else broadcast_to(x, self._joined(x.shape))
                 for x, varies in given
             ]
-        if isinstance(single.op, Resize) and single.inputs[0] is self.singles[node.inputs[0]]:
+        if isinstance(single.op, Resize) and single.inputs[0] is source:
             results = [single.op(x)]  # its sizes name the batch too
         else:
             results = self.replay(node, inputs)
-        for y in topological(results, {x for x in inputs if x is not None}):
-            if sources := batched.intersection(y.inputs):
+        for y in topological(results, self.joined):
+            if sources := self.joined.intersection(y.inputs):
                 if not self._keeps_apart(y, sources):
                     return []
-                batched.add(y)
+                self.joined.add(y)
         return results
 
     def _keeps_apart(self, y: Value, sources: set[Value]) -> bool:

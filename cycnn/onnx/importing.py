@@ -1,7 +1,7 @@
 """An ONNX file as a module, whose `forward` replays the file's nodes."""
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from difflib import get_close_matches
@@ -67,10 +67,7 @@ class OnnxModel(Module):
         if not names:
             raise ModelError("cut needs the name of at least one value")
         for wanted in names:
-            if wanted not in known:
-                near = ", ".join(map(repr, get_close_matches(wanted, known)))
-                advice = f"; did you mean {near}?" if near else ""
-                raise ModelError(f"the model has no value named {wanted!r}{advice}")
+            require_name(wanted, known)
         outputs = [Port(name, REALS[0], None) for name in names]
         part = copy.copy(self)
         part._document = document = pruned(replace(self._document, outputs=outputs))
@@ -129,6 +126,14 @@ class OnnxModel(Module):
             except CycnnError as error:
                 errors.append(str(error).removeprefix(f"{type(self).__name__}: "))
         raise ModelError(errors[0])
+
+
+def require_name(name: str, known: Collection[str]) -> None:
+    """Refuse a name that none of a model's values has, and suggest some that are like it."""
+    if name not in known:
+        close = ", ".join(map(repr, get_close_matches(name, known)))
+        advice = f"did you mean {close}?" if close else "`cycnn inspect` lists the names"
+        raise ModelError(f"the model has no layer or value named {name!r}: {advice}")
 
 
 def _is_settled(port: Port) -> bool:

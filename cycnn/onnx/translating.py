@@ -16,7 +16,8 @@ from cycnn.onnx.weights import statistics
 from cycnn.ops.exchange import OPSET, integers
 
 #: A multiple of a large prime must come from the batch. A second trace shows that nothing else did.
-_BATCHES = (10007, 30011)
+#: Both are more samples than `batching` runs one at a time.
+_BATCHES = (4099, 4111)
 
 
 def translate(module: Module, inputs: Sequence[Port], output_names: Sequence[str] = ()) -> Document:

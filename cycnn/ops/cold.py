@@ -13,6 +13,7 @@ from cycnn.ops.layout import along, as_slice
 from cycnn.plan import Builder, View
 
 _FOLD_LIMIT = 4096  # elements; plans compute larger constants ahead
+_INDEX_FOLD_LIMIT = 2**24
 
 
 @dataclass(frozen=True, repr=False)
@@ -62,14 +63,14 @@ class Cold(Op):
         return self.op_type.lower()
 
 
-def folded(value: Value) -> Value:
+def folded(value: Value, limit: int = _FOLD_LIMIT) -> Value:
     """The value as a constant, if it is small and NumPy can compute it from constants now."""
     arrays: dict[Value, np.ndarray] = {}
     for node in topological([value]):
         compute = getattr(node.op, "compute", None)
         if isinstance(node, Constant):
             arrays[node] = node.storage
-        elif compute is None or node.size > _FOLD_LIMIT:
+        elif compute is None or node.size > limit:
             return value
         else:
             with np.errstate(all="ignore"):
@@ -82,6 +83,7 @@ def take(x: Value, indices: Value, axis: int) -> Value:
     if indices.dtype.kind != "i":
         raise DtypeError(f"indices must be signed integers, not {indices.dtype}")
     size, shape = x.shape[axis], (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
+    indices = folded(indices, _INDEX_FOLD_LIMIT)
     if isinstance(indices, Constant) and indices.size:
         flat = indices.storage.ravel().astype(np.int64)
         if flat.min() < -size or flat.max() >= size:

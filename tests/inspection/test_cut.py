@@ -56,6 +56,12 @@ def test_a_frozen_backbone_under_a_new_head(model, x, tmp_path):
     assert len(loaded.parameters()) == 8
 
 
+@pytest.mark.parametrize("model", ["file"], indirect=True)
+def test_a_cut_file_holds_only_the_weights_in_use(model):
+    assert len(Cut(model, "0.2").freeze().parameters()) == 6
+    assert all(p.frozen == name.startswith("0.") for name, p in model.named_parameters())
+
+
 def test_bad_names(model, x):
     with pytest.raises(ModelError, match=r"named '1\.22': did you mean '1\.2'"):
         Cut(model, "1.22")(x)

@@ -59,3 +59,12 @@ def test_known_values():
 def test_bad_settings(settings, cause):
     with pytest.raises(ShapeError, match=cause):
         ops.interpolate(np.ones((1, 1, 4, 4), "f4"), **settings)
+
+
+def test_the_gradient_passes_a_transpose_that_the_resize_undoes(rng):
+    class ChannelsLast(nn.Module):
+        def forward(self, x):
+            return ops.interpolate(x.transpose(0, 3, 1, 2), scale_factor=2)
+
+    model, x = ChannelsLast(), rng.random((2, 4, 5, 3), np.float32)
+    assert_close(model.backward(model(x, training=True)), 4 * x)

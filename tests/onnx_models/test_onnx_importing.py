@@ -1,4 +1,6 @@
 import pickle
+import subprocess
+import sys
 
 import numpy as np
 import onnx
@@ -110,6 +112,37 @@ def test_a_file_for_one_sample_treats_each_alone(name, batch, path, rng):
     assert_close(cycnn.load(path)(x), join(samples))
 
 
+def test_tiling_the_first_axis_of_a_reshape_keeps_samples_apart(path, rng):
+    model = build(path, steps("f = Flatten x; y = Tile f twice"), (1, 2, 3), twice=[2, 1])
+    x = rng.random((3, 2, 3), np.float32)
+    assert_close(model(x), np.stack([runtime(path)(sample[None])[0] for sample in x]))
+
+
+@pytest.mark.parametrize("batch", [1, "N"])
+def test_as_strided_saves_under_a_new_head(batch, path, rng):
+    """How PyTorch's newer exporter writes ConvNeXt's pooling."""
+    nodes = steps("p = GlobalAveragePool x; f = Reshape p flat")
+    if batch == "N":
+        nodes += steps("s = Shape x; n = Gather s zero; r = Range zero n one; m = Mul r four")
+        nodes += steps("u = Unsqueeze m axes; i = Add u channels")
+    nodes += steps(f"y = Gather f {'i' if batch == 'N' else 'channels'}")
+    numbers = {"flat": [-1], "zero": 0, "one": 1, "four": 4, "axes": [1]}
+    body = build(path, nodes, (batch, 4, 2, 2), channels=[[0, 1, 2, 3]], **numbers)
+    model, x = nn.Sequential(body, nn.Linear(4, 2)), rng.random((3, 4, 2, 2), np.float32)
+    cycnn.save(model, path, x.shape[1:])
+    assert_close(runtime(path)(x), model[1](x.mean((2, 3))))
+
+
+def test_normalising_zeros_has_a_finite_gradient(path):
+    model, x = build(path, steps("y = LpNormalization x")), np.zeros((2, 3), np.float32)
+    assert np.isfinite(model.backward(model(x, training=True) + 1)).all()
+
+
+def test_loading_leaves_the_exporter_alone():
+    code = "import sys, cycnn; cycnn.load; assert 'cycnn.onnx.exporting' not in sys.modules"
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
 def test_batch_norm_trains_on_the_whole_batch(path, rng):
     vectors = {"g": [1.0], "h": [0.0], "m": [0.0], "v": [1.0]}
     model = build(path, [node("BatchNormalization", "x g h m v")], (1, 1), **vectors)
@@ -154,7 +187,7 @@ def test_cut(path, rng):
     assert_close(model(x), 2 * before)
     rectified, raw = pickle.loads(pickle.dumps(part))(x)
     assert_close(rectified, raw.clip(0))
-    with pytest.raises(ModelError, match=r"no value named 'rr'.*'r'"):
+    with pytest.raises(ModelError, match=r"no layer or value named 'rr'.*'r'"):
         model.cut("rr")
 
 

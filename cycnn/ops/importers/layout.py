@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from cycnn.errors import ShapeError
-from cycnn.graph import Value
+from cycnn.graph import Value, constant
 from cycnn.ops.assemble import PAD_MODES, concatenate, pad
 from cycnn.ops.cold import take
 from cycnn.ops.exchange import imports
@@ -131,6 +131,18 @@ def _split(
 @imports("Gather")
 def _gather(x: Value, indices: Value, *, axis: int = 0) -> Value:
     return take(x, indices, axis_of(axis, x.ndim))
+
+
+@imports("GatherND")
+def _gather_points(x: Value, indices: np.ndarray, *, batch_dims: int = 0) -> Value:
+    sizes = x.shape[batch_dims : batch_dims + indices.shape[-1]]
+    if indices.shape[:batch_dims] != x.shape[:batch_dims] or len(sizes) != indices.shape[-1]:
+        raise ShapeError(f"indices of shape {indices.shape} do not fit {x.shape}")
+    samples = np.indices(indices.shape[:-1], sparse=True)[:batch_dims]
+    points = np.moveaxis(np.where(indices < 0, indices + sizes, indices), -1, 0)
+    depth = batch_dims + len(sizes)
+    rows = np.ravel_multi_index((*samples, *points), x.shape[:depth])
+    return take(x.reshape(math.prod(x.shape[:depth]), *x.shape[depth:]), constant(rows), 0)
 
 
 @imports("Concat")

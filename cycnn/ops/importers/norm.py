@@ -1,10 +1,8 @@
 """ONNX's normalisations other than batch norm, in terms of cycnn's."""
 
-from typing import Literal
-
 from cycnn.errors import ShapeError
 from cycnn.graph import Value
-from cycnn.ops.arithmetic import IF_POSITIVE, SQRT
+from cycnn.ops.arithmetic import SQRT
 from cycnn.ops.assemble import pad
 from cycnn.ops.exchange import imports
 from cycnn.ops.layout import axis_of, broadcast_to
@@ -60,9 +58,3 @@ def _local_response(
     squares = pad(x * x, [(0, 0), (before, after), *[(0, 0)] * (x.ndim - 2)])
     shifted = (squares[:, at : at + channels] for at in range(1, before + after + 1))
     return x * (sum(shifted, squares[:, :channels]) * (alpha / size) + bias) ** -beta
-
-
-@imports("LpNormalization")
-def _unit_length(x: Value, *, axis: int = -1, p: Literal[1, 2] = 2) -> Value:
-    length = abs(x).sum(axis, True) if p == 1 else SQRT((x * x).sum(axis, True))
-    return x / IF_POSITIVE(length, length, 1)

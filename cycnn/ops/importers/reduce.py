@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -140,6 +140,12 @@ def _global_max(x: Value) -> Value:
 @imports("GlobalLpPool")
 def _global_norm(x: Value, *, p: int = 2) -> Value:
     return _root((abs(x) ** p).sum(range(2, x.ndim), True), p)
+
+
+@imports("LpNormalization")
+def _unit_length(x: Value, *, axis: int = -1, p: Literal[1, 2] = 2) -> Value:
+    length = abs(x).sum(axis, True) if p == 1 else _root((x * x).sum(axis, True), 2)
+    return x / IF_POSITIVE(length, length, 1)
 
 
 @imports("LpPool")
