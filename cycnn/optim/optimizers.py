@@ -1,7 +1,7 @@
 """SGD, Adam and AdamW, with PyTorch's formulas and defaults."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 
 import numpy as np
@@ -39,6 +39,8 @@ class Optimizer:
     steps: int = field(default=0, init=False, repr=False)
     #: Each parameter's running averages.
     state: dict[Parameter, list[Parameter]] = field(default_factory=dict, init=False, repr=False)
+    #: The number of updates made before each parameter's first, as when it was frozen until then.
+    starts: dict[Parameter, int] = field(default_factory=dict, init=False, repr=False)
 
     def __post_init__(self) -> None:
         self.check()
@@ -65,20 +67,26 @@ class Optimizer:
         """The settings that are built into a plan."""
         return type(self), self.weight_decay, self.max_grad_norm
 
-    def scalars(self) -> list[float]:
-        """The numbers that change from step to step, which a plan takes as an input."""
+    def enrol(self, parameters: Iterable[Parameter]) -> list[int]:
+        """Note that these are being trained, and give their distinct `starts` in order."""
+        return sorted({self.starts.setdefault(parameter, self.steps) for parameter in parameters})
+
+    def scalars(self, start: int) -> list[float]:
+        """The numbers that change from step to step, for the parameters with this start."""
         return [self.rate()]
 
     def updates(
         self, gradients: Mapping[Parameter, Value], squared_norm: Value, scalars: Value
     ) -> dict[Parameter, Value]:
-        """New values for the parameters and for the state."""
-        numbers = [scalars[index] for index in range(scalars.size)]
+        """New values for the parameters and for the state. `scalars` has a row for each start."""
+        rows = dict(zip(self.enrol(gradients), range(len(scalars)), strict=True))
         if self.max_grad_norm is not None:
             scale = ops.minimum(self.max_grad_norm / (ops.sqrt(squared_norm) + 1e-6), 1)
             gradients = {parameter: gradient * scale for parameter, gradient in gradients.items()}
         updates: dict[Parameter, Value] = {}
         for parameter, gradient in gradients.items():
+            row = rows[self.starts[parameter]]
+            numbers = [scalars[row, index] for index in range(scalars.shape[1])]
             updates |= self.update(parameter, gradient, numbers)
         return updates
 
@@ -149,9 +157,9 @@ class Adam(Optimizer):
     def structure(self) -> tuple[object, ...]:
         return *super().structure(), *self.betas, self.eps
 
-    def scalars(self) -> list[float]:
+    def scalars(self, start: int) -> list[float]:
         # Both bias corrections move into the step size and epsilon, to leave one division.
-        lr, step, (first, second) = self.rate(), self.steps + 1, self.betas
+        lr, step, (first, second) = self.rate(), self.steps - start + 1, self.betas
         root = math.sqrt(1 - second**step)
         return [-lr * root / (1 - first**step), self.eps * root, 1 - lr * self.weight_decay]
 

@@ -4,6 +4,7 @@ import errno
 import json
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 
 import numpy as np
@@ -58,6 +59,7 @@ def write_checkpoint(path: StrPath, model: Module, optimizer: Optimizer, state: 
         FORMAT_KEY: str(FORMAT_VERSION),
         "optimizer": type(optimizer).__name__,
         "steps": str(optimizer.steps),
+        "starts": json.dumps({k: n for k, w in weights.items() if (n := optimizer.starts.get(w))}),
         "random": json.dumps(generator().bit_generator.state),
     }
     write_tensors(path, arrays, metadata | _classes(model))
@@ -79,6 +81,7 @@ def read_checkpoint(path: StrPath, model: Module, optimizer: Optimizer) -> FitSt
             groups[group][name] = array
         history = _history(groups["history"])
         averages = _averages(groups["optimizer"], groups["model"])
+        starts = _starts(metadata, steps)
         if groups["best"] and _shapes(groups["best"]) != _shapes(groups["model"]):
             raise ModelError("its best weights do not match its present ones")
         model.load_state_dict(groups["model"])  # the last thing that can fail
@@ -88,6 +91,7 @@ def read_checkpoint(path: StrPath, model: Module, optimizer: Optimizer) -> FitSt
             average[...] = 0
         for index, array in enumerate(averages[name]):
             optimizer.averages(weight, index + 1)[index].data = array
+    optimizer.starts = {w: starts.get(k, 0) for k, w in model.named_parameters() if averages[k]}
     optimizer.steps, generator().bit_generator.state = steps, random.state
     return FitState(history, groups["best"])
 
@@ -118,6 +122,15 @@ def _counters(metadata: Mapping[str, str]) -> tuple[int, np.random.PCG64]:
         return int(np.uint64(int(metadata["steps"]))), random
     except (KeyError, TypeError, ValueError, OverflowError, RecursionError):
         raise ModelError("its step count or its random state is damaged") from None
+
+
+def _starts(metadata: Mapping[str, str], steps: int) -> dict[str, int]:
+    """The step at which each weight began to be trained, where that was not the first."""
+    with suppress(AttributeError, ValueError, RecursionError):
+        starts: dict[str, int] = json.loads(metadata.get("starts", "{}"))
+        if all(isinstance(start, int) and 0 <= start <= steps for start in starts.values()):
+            return starts
+    raise ModelError("its step counts are damaged")
 
 
 def _history(columns: Arrays) -> History:

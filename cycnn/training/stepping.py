@@ -67,7 +67,8 @@ class StepPlan(_Plan):
             raise CycnnError("the model has no parameters to train: all are frozen, or it has none")
         optimizer.check()  # a setting may have been assigned since it was made
         value, trace = graph.value, graph.trace
-        scalars = Input((len(optimizer.scalars()),), self._real)
+        self._starts = optimizer.enrol(parameters)
+        scalars = Input(np.shape([*map(optimizer.scalars, self._starts)]), self._real)
         with tracing():
             found = gradients({value: constant(1, value.dtype)}, parameters)
             norm = functools.reduce(operator.add, [(g * g).sum() for g in found])
@@ -80,7 +81,7 @@ class StepPlan(_Plan):
     def __call__(self, x: np.ndarray, targets: np.ndarray) -> float:
         self._loss.check(targets, self._output_shape)
         optimizer, real = self._optimizer, self._real
-        scalars = np.array(optimizer.scalars(), real)
+        scalars = np.array([*map(optimizer.scalars, self._starts)], real)
         seed = new_seed() if self._random else _NO_SEED
         try:
             (value,) = self._run(as_input(x, self._given), as_input(targets, real), scalars, seed)

@@ -183,6 +183,7 @@ class Trainer:
             If the file is damaged, too new, or of another model or optimiser. Nothing changes then.
         """
         self._state = read_checkpoint(path, self.model, self.optimizer)
+        self._plans.clear()  # they know at which step each weight began to be trained
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_plans": Plans()}

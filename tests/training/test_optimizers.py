@@ -135,3 +135,26 @@ def test_an_assigned_rate_applies_and_is_checked():
     with pytest.raises(ValueError, match="lr"):
         trainer.step(np.eye(2), [0, 1])
     np.testing.assert_array_equal(model.weight, before)
+
+
+def test_adam_counts_steps_from_when_a_layer_is_unfrozen(rng, tmp_path):
+    x, targets = rng.standard_normal((2, 9, 4))
+
+    def trainer():
+        model = nn.Sequential(nn.Linear(4, 4).freeze(), nn.Tanh(), nn.Linear(4, 4))
+        return Trainer(model, optim.Adam(0.01), "mse")
+
+    first, resumed = trainer(), trainer()
+    first.fit(x, targets, epochs=200)
+    before = first.model.unfreeze()[0].weight.copy()
+    first.step(x, targets)
+    # Adam's first update moves each weight by the learning rate.
+    np.testing.assert_allclose(abs(first.model[0].weight - before), 0.01, rtol=1e-2)
+
+    first.save_checkpoint(tmp_path / "run")
+    resumed.model.unfreeze()
+    resumed.step(x, targets)
+    resumed.load_checkpoint(tmp_path / "run")
+    for each in (first, resumed):
+        each.step(x, targets)
+    np.testing.assert_equal(resumed.model.state_dict(), first.model.state_dict())
