@@ -181,11 +181,19 @@ cdef inline vec across_lanes(bint maximum, vec v) noexcept nogil:
 
 cdef inline vec reduce_row(bint maximum, const real* row, Py_ssize_t count) noexcept nogil:
     """The sum or the maximum of a row, in every lane."""
-    cdef vec total = neutral(maximum)
-    cdef int rest = count % LANES
-    cdef Py_ssize_t i
-    if rest:
-        total = if_less(lane_numbers(), splat(rest), load_some(row + count - rest, rest), total)
-    for i in range(count // LANES):
-        total = combine(maximum, total, load(row + i * LANES))
-    return across_lanes(maximum, total)
+    cdef vec[4] totals
+    cdef Py_ssize_t i = 0
+    cdef int v
+    for v in range(4):
+        totals[v] = neutral(maximum)
+    while i + 4 * LANES <= count:
+        for v in range(4):
+            totals[v] = combine(maximum, totals[v], load(row + i + v * LANES))
+        i += 4 * LANES
+    while i < count:
+        v = min(count - i, LANES)
+        totals[0] = combine(maximum, totals[0], if_less(
+            lane_numbers(), splat(v), load_some(row + i, v), neutral(maximum)))
+        i += LANES
+    return across_lanes(maximum, combine(maximum, combine(maximum, totals[1], totals[2]),
+                                         combine(maximum, totals[3], totals[0])))

@@ -98,28 +98,34 @@ cdef void run_slab(const Instruction* code, const Instruction* end, const Regist
                     prefetch(<char*>(registers[i].data + position) + 64 * line + DISTANCE, 0, 3)
         interpret(RUN, LANES, code, end, registers, position)
         position += RUN * LANES
+    while position + 4 * LANES <= size:
+        interpret(4, LANES, code, end, registers, position)
+        position += 4 * LANES
     while position < size:
         interpret(1, min(size - position, LANES), code, end, registers, position)
         position += LANES
 
 
-cdef void fold(bint maximum, Plane totals, const real* slab, Py_ssize_t rows,
+cdef void fold(bint maximum, Plane totals, const real* slab, Py_ssize_t row_step, Py_ssize_t rows,
                Py_ssize_t columns) noexcept nogil:
     """Combine a slab into totals whose step is 0 along each reduced axis."""
     cdef Py_ssize_t r, v
     cdef real* total
+    cdef const real* row
+    cdef vec whole
     cdef int some
     for r in range(rows):
         total = totals.data + r * totals.row_step
         if totals.column_step == 0:
-            store_some(total, combine(maximum, splat(total[0]),
-                                      reduce_row(maximum, slab + r * columns, columns)), 1)
+            row = slab + r * row_step
+            whole = reduce_row(True, row, columns) if maximum else reduce_row(False, row, columns)
+            store_some(total, combine(maximum, splat(total[0]), whole), 1)
             continue
         for v in range(ceil_div(columns, LANES)):
             some = min(columns - v * LANES, LANES)
             store_some(total + v * LANES, combine(
                 maximum, load_some(total + v * LANES, some),
-                load_some(slab + r * columns + v * LANES, some)), some)
+                load_some(slab + r * row_step + v * LANES, some)), some)
 
 
 cdef struct Port:
@@ -142,7 +148,7 @@ cdef class Pointwise(Kernel):
     cdef Port[MAX_REGISTERS] ports
     cdef Instruction[2 * MAX_REGISTERS] code
     cdef int input_count, port_count, register_count, code_count, streams
-    cdef bint reduce_rows, reduce_columns
+    cdef bint reduce_rows, reduce_columns, only_folds
     cdef Grid grid
     cdef Py_ssize_t slab_rows, slab_columns, period
 
@@ -168,6 +174,9 @@ cdef class Pointwise(Kernel):
                     and (total < 0 or len(inputs) <= total < self.port_count), "valid registers")
             self.code[i] = Instruction(opcode, a, b, c, a >= 0, result, total,
                                        total >= 0 and self.ports[total].reduction == MAXIMUM)
+        self.only_folds = (self.port_count == 2 and len(code) == 1 and not code[0][0]
+                           and self.ports[1].reduction and reduce_columns
+                           and self.ports[0].array.steps[5] == 1)
         self.choose_slabs()
         self.streams = self.port_count if inputs[0].size * sizeof(real) > CACHED_BYTES else 0
         self.reserve(self.register_count * (SLAB + RUN * LANES) * sizeof(real))
@@ -202,15 +211,19 @@ cdef class Pointwise(Kernel):
     cdef void run(self, Py_ssize_t task, const Frame* frame) noexcept nogil:
         cdef Block block = block_at(&self.grid, task)
         cdef Plane[MAX_REGISTERS] planes
-        cdef Py_ssize_t plane, strip, column
+        cdef Py_ssize_t plane, strip, column, columns
         cdef int i
         for plane in range(block.image, block.image + block.images):
             for strip in range(ceil_div(block.columns, self.slab_columns)):
                 column = block.column + strip * self.slab_columns
                 for i in range(self.port_count):
                     planes[i] = self.strip_of(&self.ports[i], frame, plane, &block, column)
-                self.run_strip(<real*>frame.scratch, planes, block.rows,
-                               min(self.slab_columns, block.column + block.columns - column))
+                columns = min(self.slab_columns, block.column + block.columns - column)
+                if self.only_folds:
+                    fold(self.ports[1].reduction == MAXIMUM, planes[1], planes[0].data,
+                         planes[0].row_step, block.rows, columns)
+                else:
+                    self.run_strip(<real*>frame.scratch, planes, block.rows, columns)
 
     cdef Plane strip_of(self, const Port* port, const Frame* frame, Py_ssize_t plane,
                         const Block* block, Py_ssize_t column) noexcept nogil:
@@ -268,7 +281,7 @@ cdef class Pointwise(Kernel):
             for i in range(self.port_count):
                 plane, maximum = &planes[i], self.ports[i].reduction == MAXIMUM
                 if self.ports[i].reduction and not (height and self.reduce_rows):
-                    fold(maximum, plane[0], registers[i].data,
+                    fold(maximum, plane[0], registers[i].data, held_columns,
                          held_rows if self.reduce_rows else rows, held_columns)
                     fill_row(registers[i].data, neutral(maximum), rows * columns if height else 0)
                 elif moves[i] and i >= self.input_count:

@@ -87,15 +87,16 @@ PRIMITIVE vec madd(vec a, vec b, vec c) {
 
 #ifdef __AVX512F__
 #define X86_COMPARE BY_PRECISION(_mm512_cmp_ps_mask, _mm512_cmp_pd_mask)
-#define CHOOSE(a, test, code, b, yes, no) X86(mask_blend)(X86_COMPARE(a, b, code), no, yes)
+#define CHOOSE(test, name, code) X86(mask_blend)(X86_COMPARE(a, b, code), no, yes)
 #elif defined(X86) && defined(__AVX2__)
-#define CHOOSE(a, test, code, b, yes, no) X86(blendv)(no, yes, (vec)(a test b))
+#define CHOOSE(test, name, code) X86(blendv)(no, yes, X86(cmp)(a, b, code))
+#elif defined(X86) /* the generic form crashes GCC 12 on SSE2's doubles */
+#define CHOOSE(test, name, code) X86(or)(X86(and)(X86(name)(a, b), yes), X86(andnot)(X86(name)(a, b), no))
 #else
-#define CHOOSE(a, test, code, b, yes, no) \
-    (vec)(((mask)(a test b) & (mask)yes) | (~(mask)(a test b) & (mask)no))
+#define CHOOSE(test, name, code) (vec)(((a test b) & (mask)yes) | (~(a test b) & (mask)no))
 #endif
-PRIMITIVE vec if_less(vec a, vec b, vec yes, vec no) { return CHOOSE(a, <, _CMP_LT_OQ, b, yes, no); }
-PRIMITIVE vec if_equal(vec a, vec b, vec yes, vec no) { return CHOOSE(a, ==, _CMP_EQ_OQ, b, yes, no); }
+PRIMITIVE vec if_less(vec a, vec b, vec yes, vec no) { return CHOOSE(<, cmplt, _CMP_LT_OQ); }
+PRIMITIVE vec if_equal(vec a, vec b, vec yes, vec no) { return CHOOSE(==, cmpeq, _CMP_EQ_OQ); }
 
 /* These keep a NaN in x. */
 #if defined(X86)

@@ -91,6 +91,13 @@ class Pool(Op):
 
     def to_onnx(self, node: Value, writer: Writer) -> str | None:
         attributes = self.window.onnx_attributes() | {"ceil_mode": int(self.ceil_mode)}
+        if self.ceil_mode and not self.count_padding:
+            # Runtimes disagree on which windows ceil mode adds, and not on plain padding.
+            (x,), window = node.inputs, self.window
+            ends = (np.array(node.shape[2:]) - 1) * window.stride + window.span
+            after = np.maximum(ends - x.shape[2:] - window.before, 0)
+            if (after < window.kernel).all():
+                attributes |= {"ceil_mode": 0, "pads": (*window.before, *after.tolist())}
         if self.maximum:
             return writer.node("MaxPool", *node.inputs, **attributes)
         attributes["count_include_pad"] = int(self.count_padding)

@@ -12,6 +12,7 @@ from cycnn.ops.eager import operator
 from cycnn.ops.exchange import Writer, imports
 from cycnn.ops.layout import Reshape, axis_of
 from cycnn.plan import Builder, View
+from cycnn.plan.blocks import ceil_div, cut
 
 
 @dataclass(frozen=True)
@@ -25,14 +26,19 @@ class Softmax(Op):
         return [node * (dy - (dy * node).sum(self.axis, True))]
 
     def lower(self, node: Value, builder: Builder) -> View:
-        order = (*(axis for axis in range(node.ndim) if axis != self.axis), self.axis)
-        columns = node.shape[self.axis]
-        rows = node.size // columns
-        views = builder.read(node.inputs[0], order, True), builder.allocate(node, order, True)
-        source, out = (view.transpose(order).as_shape(rows, columns) for view in views)
-        builder.step(
-            "Softmax", source, out, self.logarithm, builder.tasks(rows * 50 + node.size, rows)
-        )
+        (x,), classes = node.inputs, node.shape[self.axis]
+        order = builder.read(x).order
+        inner = math.prod(node.shape[axis] for axis in order[order.index(self.axis) + 1 :])
+        outer, others = node.size // classes // inner, [a for a in order if a != self.axis]
+        if inner == 1 and classes <= 4 and outer >= 64:  # such short rows would leave lanes idle
+            order, outer, inner = (self.axis, *others), 1, outer
+        elif 1 < inner < min(classes, 8):
+            order, outer, inner = (*others, self.axis), outer * inner, 1
+        views = builder.read(x, order, True), builder.allocate(node, order, True)
+        source, out = (view.transpose(order).as_shape(outer, classes, inner) for view in views)
+        tasks = builder.tasks(outer * 50 + node.size, outer * inner)
+        block = cut((1, outer, inner), ceil_div(outer * inner, tasks), multiple=16)
+        builder.step("Softmax", source, out, self.logarithm, block)
         return views[1]
 
     def to_onnx(self, node: Value, writer: Writer) -> str:

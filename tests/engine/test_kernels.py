@@ -182,3 +182,16 @@ def test_an_odd_first_pixel_does_not_cancel_the_variance(rng):
     x = rng.standard_normal((64, 2, 64, 64)) * 0.01 + 1
     x[0, :, 0, 0] = 0
     check(lambda F, x: F.batch_norm(x, None, None), x, gradients=False, slack=10)
+
+
+@pytest.mark.parametrize("name", ["softmax", "log_softmax"])
+def test_softmax_across_planes_and_on_short_rows(name, isa, dtype):
+    for shape, axis in [((2, 3, 5, 7), 1), ((3, 19, 2), 1), ((70, 2), 1), ((2, 5, 900), 0)]:
+        check_op(name, shape, axis=axis, dtype=dtype, threads=2)
+
+
+def test_long_rows_with_a_number_for_each(isa, dtype):
+    for width in (512, 577, 1500):
+        check(lambda F, x, w: x * w, (2, 3, width), w=(3, 1), dtype=dtype, threads=2)
+        check_op("sum", (2, 3, width), axis=(0, 2), dtype=dtype, threads=2)
+        check(lambda F, x, w: F.group_norm(x, 2, w, w), (2, 4, width), w=(4,), dtype=dtype)

@@ -14,7 +14,8 @@ from numpy.testing import assert_array_equal
 from small_networks import face_network, pictures
 
 import cycnn
-from cycnn import kernels
+from cycnn import kernels, ops
+from cycnn.errors import TooLargeError
 from cycnn.kernels import threads
 from cycnn.plan import new_workspace
 
@@ -158,3 +159,8 @@ def test_the_runner_refuses_arrays_that_do_not_fit():
     y.flags.writeable = False
     with pytest.raises(ValueError, match="read-only"):
         plan.run_steps(0, steps, room, x, y)
+
+
+def test_a_plan_larger_than_the_memory_is_refused_with_its_size():
+    with pytest.raises(TooLargeError, match=r"GB .*1048576, 1048576"):
+        ops.broadcast_to(np.ones(1, np.float32), (2**20, 2**20))

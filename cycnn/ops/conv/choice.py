@@ -112,6 +112,7 @@ def winograd_tile(problem: Problem, transforms_weights: bool, gradient: bool = F
         preparation = 1000 + memory + vectors * side**2 * 0.6 if transforms_weights else 0
         # The next weights arrive during the sums, for the most part.
         work = winograd_cycles(problem, tile)
+        work *= 1.1 if points > 36 else 1  # it rounds several times more, so it must win clearly
         return max(work, memory) + min(work, memory) * (1 if gradient else 0.25) + preparation
 
     return min((0, *tiles), key=cycles)
