@@ -4,7 +4,6 @@ from typing import ClassVar
 
 import numpy as np
 
-import cycnn.ops.norm_pool  # noqa: F401
 from cycnn import ops
 from cycnn.errors import SettingError, ShapeError
 from cycnn.graph import Parameter, Value, current_trace

@@ -53,7 +53,10 @@ def pointwise(
     by_row = any(view.strides[-1] == 0 != view.strides[-2] for view in views)
     if code and by_row and views[0].shape[-1] >= 512:
         # As planes of one row each, long rows see their broadcast operands as plain numbers.
-        views = [view._replace(shape=_unit_row(view.shape, 1), strides=_unit_row(view.strides, 0)) for view in views]
+        views = [
+            view._replace(shape=_unit_row(view.shape, 1), strides=_unit_row(view.strides, 0))
+            for view in views
+        ]
         summed = list(_unit_row(summed, False))
     planes = _, height, width = _planes(views[0])
     size = _task_size(views[0])

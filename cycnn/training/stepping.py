@@ -7,7 +7,7 @@ import operator
 import numpy as np
 
 from cycnn.errors import CycnnError, ModelError, NotFiniteError, ShapeError
-from cycnn.graph import Input, Shape, constant, gradients, tracing
+from cycnn.graph import Input, Shape, constant, gradients, topological, tracing
 from cycnn.nn import Module
 from cycnn.nn.calling import signature_of, trace_module
 from cycnn.nn.random import new_seed
@@ -62,7 +62,8 @@ class StepPlan(_Plan):
     ) -> None:
         graph = LossGraph(model, loss, x, targets, training=True)
         super().__init__(graph, loss)
-        parameters = [parameter for parameter in model.parameters() if parameter.trainable]
+        used = set(topological([graph.value]))  # weight decay must not touch the others
+        parameters = [p for p in model.parameters() if p.trainable and p in used]
         if not parameters:
             raise CycnnError("the model has no parameters to train: all are frozen, or it has none")
         optimizer.check()  # a setting may have been assigned since it was made

@@ -255,3 +255,13 @@ def test_a_pickled_trainer_goes_on_alike():
     trainer.step(X, Y)
     twin = pickle.loads(pickle.dumps(trainer))
     assert [twin.step(X, Y) for _ in range(3)] == [trainer.step(X, Y) for _ in range(3)]
+
+
+def test_weight_decay_leaves_weights_that_the_loss_does_not_use(rng):
+    whole = nn.Sequential(nn.Linear(4, 3), nn.Linear(3, 2))
+    before = whole.state_dict()
+    trainer = cycnn.Trainer(cycnn.Cut(whole, "0"), optim.AdamW(0.1, weight_decay=0.5))
+    trainer.step(rng.random((5, 4), np.float32), np.arange(5) % 3)
+    after = whole.state_dict()
+    assert np.array_equal(after["1.weight"], before["1.weight"])
+    assert not np.array_equal(after["0.weight"], before["0.weight"])
