@@ -26,7 +26,9 @@ cdef class Gemm(Kernel):
         self.tasks = self.grid.blocks
 
     cdef void run(self, Py_ssize_t task, const Frame* frame) noexcept nogil:
-        cdef Block block = block_at(&self.grid, task)
+        # Tasks go down before across, so that a thread meets the panels that it packed itself.
+        cdef Py_ssize_t down = self.grid.blocks // self.grid.across
+        cdef Block block = block_at(&self.grid, task % down * self.grid.across + task // down)
         cdef Epilogue epilogue = located(self.epilogue, frame)
         cdef const real* a = locate(frame, self.a.data)
         cdef const real* b = locate(frame, self.b.data)

@@ -97,6 +97,8 @@ class Gemm(Dense):
         if rows > self.columns:
             block_rows = min(block_rows, even_part(rows, ceil_div(matrices * rows, tasks), 24))
         splits = ceil_div(tasks, matrices * ceil_div(rows, block_rows))
+        if not b.fixed and rows <= 2 * self.columns and panels >= 2 * builder.threads:
+            splits = max(splits, min(tasks, builder.threads))
         block = (max(1, matrices // tasks), block_rows, ceil_div(panels, splits))
         builder.step("Gemm", left, builder.read(b, (0, 1, 2, 3)), y, epilogue, block)
         return out

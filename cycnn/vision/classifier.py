@@ -26,6 +26,7 @@ Outcome: TypeAlias = Prediction | PictureError
 _Item: TypeAlias = str | Pixels | PictureError
 
 _CHUNK_SECONDS = 0.1  # after this a worker hands back the rest of its chunk
+_LONGEST_RUN = 8
 
 
 class Classifier:
@@ -143,15 +144,22 @@ class Classifier:
         return self._network.normalise(self.recipe.fit(_checked(pixels))[None])
 
     def _classify(self, items: list[_Item]) -> list[Outcome]:
+        """Decode a run of pictures and then classify them, so that each job keeps the caches."""
         deadline = monotonic() + _CHUNK_SECONDS
-        outcomes = []
-        for item in items:
-            outcomes.append(self._outcome(item))
-            if monotonic() > deadline:
-                break
+        outcomes: list[Outcome] = []
+        run: list[tuple[_Item, Pixels | PictureError]] = []
+        for count, item in enumerate(items, 1):
+            run.append((item, self._fitted(item)))
+            # Runs grow from one picture, so that a slow model keeps near the deadline.
+            last = count == len(items) or monotonic() > deadline
+            if last or len(run) > min(len(outcomes), _LONGEST_RUN - 1):
+                outcomes += [self._outcome(*pair) for pair in run]
+                run.clear()
+                if last or monotonic() > deadline:
+                    break
         return outcomes
 
-    def _outcome(self, item: _Item) -> Outcome:
+    def _fitted(self, item: _Item) -> Pixels | PictureError:
         if isinstance(item, PictureError):
             return item
         try:
@@ -159,9 +167,13 @@ class Classifier:
         except PictureError as error:
             return PictureError(*error.args)  # without the traceback, which holds the file's bytes
         try:
-            pixels = self.recipe.fit(pixels)
+            return self.recipe.fit(pixels)
         except PictureError as error:
             return _failure(item, str(error))
+
+    def _outcome(self, item: _Item, pixels: Pixels | PictureError) -> Outcome:
+        if isinstance(pixels, PictureError):
+            return pixels
         # Alone, because the batch size chooses the algorithms, and so the last digits.
         scores = self._network(pixels[None])[0]
         best = scores.argmax()

@@ -91,6 +91,8 @@ class Recipe:
         """
         import cv2
 
+        if self.resize == "opencv-bilinear" and self.size and not (self.crop or self.grey):
+            return cast("Pixels", cv2.resize(pixels, self.size[::-1]))  # the hot case, kept short
         if self.grey:
             pixels = cast("Pixels", cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY))
         full, rows, cols = self._window(pixels.shape[:2])

@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from itertools import chain, islice
 from typing import TypeVar
 
+import numpy as np
+
 from cycnn.kernels.threads import get_num_threads, single_threaded
 
 Item = TypeVar("Item")
@@ -22,6 +24,9 @@ def map_chunks(
     Large chunks make cheap items cheap to hand out. When they turn out to be costly, `work` may
     answer only the first few (at least one), and the rest are shared out one by one.
     """
+    # glibc gives freed memory back, only to fault it in for the next picture, unless it has seen a
+    # larger block freed. This one is never touched.
+    np.empty(2**22, np.uint8)
     threads = get_num_threads()
     first = list(islice(items, 2))
     chunks = _chunks(chain(first, items), threads)

@@ -193,5 +193,5 @@ def test_softmax_across_planes_and_on_short_rows(name, isa, dtype):
 def test_long_rows_with_a_number_for_each(isa, dtype):
     for width in (512, 577, 1500):
         check(lambda F, x, w: x * w, (2, 3, width), w=(3, 1), dtype=dtype, threads=2)
-        check_op("sum", (2, 3, width), axis=(0, 2), dtype=dtype, threads=2)
+        check(lambda F, x: x.sum((0, 2)), (2, 3, width), dtype=dtype, threads=2)
         check(lambda F, x, w: F.group_norm(x, 2, w, w), (2, 4, width), w=(4,), dtype=dtype)
