@@ -81,11 +81,11 @@ cdef class Narrow(Kernel):
             starts[total + i] = 0  # for the last tile's spare rows
         while first < total:
             for i in range(count * outputs):
-                sums[i] = splat(epilogue.bias[i % outputs] if epilogue.bias else 0)
+                sums[i] = splat(0)
             narrow_tile(outputs, count, sums, x.data, starts + first, &self.taps[depth], depth,
                         weights)
             for i in range(count * outputs):
-                finished[i] = sums[i]
+                finished[i] = sums[i] + splat(epilogue.bias[i % outputs] if epilogue.bias else 0)
             for i in range(min(count, total - first)):
                 here = shifted(epilogue, targets[first + i], 0)
                 emit(outputs, 1, False, &finished[i * outputs], &here, &self.planes[0],

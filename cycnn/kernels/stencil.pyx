@@ -167,6 +167,7 @@ cdef class Stencil(Kernel):
         cdef int lanes, i, columns = tile_columns(step)
         cdef bint inside
         cdef Patch patch
+        cdef vec bias
         x.data = locate(frame, x.data)
         list_targets(whole, &out, 2, columns, epilogue.pooling, 2, columns)
         for image in range(block.image, block.image + block.images):
@@ -191,11 +192,14 @@ cdef class Stencil(Kernel):
                             fetch_below(step, stride or across.stride, &x, &down, &patch, &here,
                                         whole, (2 >> shift) * out.row_step)
                         for i in range(2 * columns):
-                            sums[i] = bias_at(&here, 0, lanes)
+                            sums[i] = splat(0)
                         if inside and (step or lanes == LANES):
                             add_filter(step, width, stride, False, sums, &x, &down, &across, patch,
                                        lanes)
                         else:
                             add_filter(step, width, stride, True, sums, &x, &down, &across, patch,
                                        lanes)
+                        bias = bias_at(&here, 0, lanes)
+                        for i in range(2 * columns):
+                            sums[i] = sums[i] + bias
                         emit(2 * columns, 1, True, sums, &here, targets, lanes)

@@ -42,10 +42,8 @@ cdef inline void tile(int rows, int vectors, bint lanewise, const Product* produ
     cdef int last_lanes = product.columns - (vectors - 1) * LANES
     cdef int r, v
     cdef vec pixel
-    for v in range(vectors):
-        pixel = bias_at(&product.epilogue, v, last_lanes if v == vectors - 1 else LANES)
-        for r in range(rows):
-            sums[r * vectors + v] = pixel
+    for r in range(rows * vectors):
+        sums[r] = splat(0)
     for r in range(rows):
         pixels[r] = product.source + starts[r]
     while True:
@@ -63,6 +61,12 @@ cdef inline void tile(int rows, int vectors, bint lanewise, const Product* produ
         tap += 1
         if tap == end:
             break
+    # The bias comes last. A large one, added first, would round every product to its own scale.
+    if product.epilogue.bias:
+        for v in range(vectors):
+            pixel = bias_at(&product.epilogue, v, last_lanes if v == vectors - 1 else LANES)
+            for r in range(rows):
+                sums[r * vectors + v] = sums[r * vectors + v] + pixel
     emit(rows, vectors, False, sums, &product.epilogue, targets, last_lanes)
 
 

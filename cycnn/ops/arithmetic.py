@@ -7,6 +7,7 @@ from typing import ClassVar
 
 from cycnn.graph import Constant, Op, Operand, Shape, Value
 from cycnn.graph.operator import lift
+from cycnn.ops.casting import cast
 from cycnn.ops.eager import operator, syntax
 from cycnn.ops.exchange import TYPE_CODES, Writer
 from cycnn.ops.layout import Transpose, broadcast_shapes, unbroadcast
@@ -131,12 +132,19 @@ maximum = _function("maximum", MAXIMUM, "The larger of each pair, or NaN if eith
 minimum = _function("minimum", MINIMUM, "The smaller of each pair, or NaN if either is.")
 less = _function("less", LESS, "1.0 where ``a < b``, and otherwise 0.0.")
 equal = _function("equal", EQUAL, "1.0 where ``a == b``, and otherwise 0.0.")
-where = _function("where", IF_POSITIVE, "``yes`` where ``test`` is above zero, otherwise ``no``.")
 absolute = _function("absolute", ABSOLUTE, "The absolute value.")
 sqrt = _function("sqrt", SQRT, "The square root.")
 exp = _function("exp", EXP, "The exponential.")
 log = _function("log", LOG, "The natural logarithm.")
 erf = _function("erf", ERF, "The error function.")
+
+
+@operator
+def where(test: Operand, yes: Operand, no: Operand) -> Value:
+    """``yes`` where ``test`` is true or above zero, and otherwise ``no``."""
+    if isinstance(test, Value) and test.dtype == bool:
+        test = cast(test, next((x.dtype for x in (yes, no) if isinstance(x, Value)), "float32"))
+    return IF_POSITIVE(test, yes, no)
 
 
 @syntax

@@ -7,6 +7,7 @@ import pytest
 from geometries import random_conv, random_conv_transpose
 from tester import check_op
 
+from cycnn import nn
 from cycnn.ops.conv.choice import NARROW, STENCIL, forced_tile
 
 
@@ -163,3 +164,12 @@ def test_random_geometries(isa, dtype, geometry):
     for _ in range(30):
         name, shapes, settings = geometry(rng)
         check_op(name, *shapes, dtype=dtype, threads=rng.integers(1, 4), slack=5, **settings)
+
+
+@pytest.mark.parametrize(("outputs", "groups"), [(8, 1), (2, 1), (8, 8)])
+def test_a_large_bias_does_not_round_the_products_away(isa, outputs, groups):
+    layer = nn.Conv2d(8, outputs, 7, groups=groups)
+    # Each product is under half a unit in the bias's last place.
+    layer.weight[...], layer.bias[...] = 2.0**-15, 1024
+    y = layer(np.ones((1, 8, 8, 40), np.float32))
+    np.testing.assert_array_equal(y, np.float32(1024 + layer.weight[0].size * 2.0**-15))

@@ -72,3 +72,9 @@ def test_a_bad_step_leaves_the_weights(dy, lr, error):
 def test_a_negative_eps_is_refused():
     with pytest.raises(SettingError, match="eps"):
         nn.BatchNorm2d(3, eps=-1)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_where_takes_a_boolean_mask(dtype):
+    x = np.array([-1, 0, 2], dtype)
+    np.testing.assert_array_equal(ops.where(x < 1, x, 7), np.array([-1, 0, 7], dtype), strict=True)
