@@ -64,7 +64,6 @@ def builds_of(native: Extension) -> list[Extension]:
         for target, target_flags in TARGETS.items()
     }
     wanted = os.environ.get("CYCNN_BUILDS", ",".join(builds)).split(",")
-    builds["wide_float32"] = ["-DCYCNN_WIDE_LANES", "-Wno-psabi"]  # 16 lanes on any CPU, to test
     return [
         Extension(
             f"cycnn.kernels.{name}",

@@ -33,7 +33,7 @@ def available_isas() -> list[str]:
 def _choose_isa() -> str:
     available = available_isas()
     chosen = os.environ.get("CYCNN_ISA") or available[0]
-    if chosen not in (*available, "wide"):
+    if chosen not in available:
         raise ImportError(f"CYCNN_ISA is {chosen!r}, but this CPU runs {', '.join(available)}")
     return chosen
 

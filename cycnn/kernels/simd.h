@@ -8,7 +8,7 @@
 #define PRIMITIVE static inline __attribute__((always_inline, unused))
 
 /* TILE_VECTORS is the widest register tile: 6 rows of it fill three quarters of the registers. */
-#if defined(__AVX512F__) || defined(CYCNN_WIDE_LANES) /* the latter: its logic, on any CPU */
+#if defined(__AVX512F__)
 #define VECTOR_BYTES 64
 #define TILE_VECTORS 4
 #elif defined(__AVX2__)
@@ -63,7 +63,7 @@ typedef real_bits mask __attribute__((vector_size(VECTOR_BYTES)));
 #elif VECTOR_BYTES == 16
 #define X86(name) BY_PRECISION(_mm_##name##_ps, _mm_##name##_pd)
 #endif
-#elif defined(__aarch64__) && VECTOR_BYTES == 16
+#elif defined(__aarch64__)
 #include <arm_neon.h>
 #define NEON(name) BY_PRECISION(name##q_f32, name##q_f64)
 #endif
@@ -107,11 +107,6 @@ PRIMITIVE vec square_root(vec x) { return X86(sqrt)(x); }
 PRIMITIVE vec at_least(vec x, vec bound) { return NEON(vmax)(bound, x); }
 PRIMITIVE vec at_most(vec x, vec bound) { return NEON(vmin)(bound, x); }
 PRIMITIVE vec square_root(vec x) { return NEON(vsqrt)(x); }
-#else
-PRIMITIVE vec at_least(vec x, vec bound) { return if_less(x, bound, bound, x); }
-PRIMITIVE vec at_most(vec x, vec bound) { return if_less(bound, x, bound, x); }
-#define LANE_ROOT(i) sqrt(x[i])
-PRIMITIVE vec square_root(vec x) { return (vec){EACH_LANE(LANE_ROOT)}; }
 #endif
 
 /* This keeps a NaN in either. */
