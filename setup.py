@@ -64,6 +64,8 @@ def builds_of(native: Extension) -> list[Extension]:
         for target, target_flags in TARGETS.items()
     }
     wanted = os.environ.get("CYCNN_BUILDS", ",".join(builds)).split(",")
+    if unknown := [name for name in wanted if name not in builds]:
+        raise SystemExit(f"CYCNN_BUILDS names {unknown}, but the builds are {', '.join(builds)}")
     return [
         Extension(
             f"cycnn.kernels.{name}",
