@@ -7,6 +7,7 @@ import numpy as np
 
 import cycnn
 from cycnn.cli.options import add_model_arguments, add_threads_argument, positive
+from cycnn.display import render
 from cycnn.files import write_atomically
 from cycnn.vision.sources import load_source
 
@@ -23,7 +24,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     """Print the profile of a call on random numbers, and draw it if asked to."""
     from cycnn.inspection.inputs import signature_for
-    from cycnn.inspection.plotting import render
 
     if args.threads:
         cycnn.set_num_threads(args.threads)

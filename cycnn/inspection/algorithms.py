@@ -2,8 +2,8 @@
 
 import math
 
+from cycnn.display import shape_text
 from cycnn.graph import Op
-from cycnn.inspection.table import shape_text
 from cycnn.ops.arithmetic import Pointwise
 from cycnn.ops.conv.sliding import Sliding
 from cycnn.ops.conv.winograd import Winograd

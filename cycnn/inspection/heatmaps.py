@@ -3,10 +3,10 @@
 import os
 from base64 import b64encode
 from dataclasses import dataclass
-from html import escape
 
 import numpy as np
 
+from cycnn.display import html_text
 from cycnn.errors import PictureError
 from cycnn.files import StrPath, write_atomically
 from cycnn.text import printable
@@ -74,7 +74,7 @@ class HeatMap:
         png = b64encode(_encode(cv2.resize(drawn, size, interpolation=cv2.INTER_AREA), ".png"))
         return (
             f'<figure><img alt="heat map" src="data:image/png;base64,{png.decode()}">'
-            f"<figcaption><code>{escape(repr(self))}</code></figcaption></figure>"
+            f"<figcaption>{html_text(repr(self))}</figcaption></figure>"
         )
 
 

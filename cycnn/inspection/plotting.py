@@ -1,11 +1,9 @@
 """A profile as a figure."""
 
-import io
 from collections.abc import Sequence
-from functools import partial
 from typing import TYPE_CHECKING
 
-from cycnn.errors import CycnnError
+from cycnn.display import new_figure
 from cycnn.text import printable
 
 if TYPE_CHECKING:
@@ -18,13 +16,8 @@ _MOST_BARS = 60
 
 def plot_steps(steps: Sequence["StepTime"]) -> "Figure":
     """Two panels of bars, coloured by kernel. Of a long plan, only the slowest steps are drawn."""
-    try:
-        from matplotlib.figure import Figure
-    except ImportError:
-        raise CycnnError("plots need Matplotlib: pip install matplotlib") from None
-
     shown = sorted(sorted(range(len(steps)), key=lambda i: -steps[i].seconds)[:_MOST_BARS])
-    figure = Figure((10, 1.6 + 0.19 * len(shown)), layout="constrained")
+    figure = new_figure(9, 1.6 + 0.19 * len(shown))
     times, rates = figure.subplots(1, 2, sharey=True, width_ratios=(3, 2))
     for number, kernel in enumerate(dict.fromkeys(steps[index].kernel for index in shown)):
         rows = {row: steps[i] for row, i in enumerate(shown) if steps[i].kernel == kernel}
@@ -42,12 +35,4 @@ def plot_steps(steps: Sequence["StepTime"]) -> "Figure":
     figure.suptitle(f"{sum(s.seconds for s in steps) * 1e3:.3g} ms in {len(steps)} steps{part}")
     if shown:
         figure.legend(loc="outside lower center", ncols=8, frameon=False)
-    # Until pyplot has run, a notebook does not know how to show a figure.
-    vars(figure)["_repr_png_"] = partial(render, figure, "png")
     return figure
-
-
-def render(figure: "Figure", file_format: str) -> bytes:
-    drawn = io.BytesIO()
-    figure.savefig(drawn, format=file_format)
-    return drawn.getvalue()

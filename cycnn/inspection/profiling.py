@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from cycnn import nn
+from cycnn.display import Table, shape_text
 from cycnn.errors import ShapeError
 from cycnn.graph import Parameter, Shape, Value
 from cycnn.inspection.algorithms import algorithm_of, kernel_of
@@ -17,7 +18,6 @@ from cycnn.inspection.inputs import require_model
 from cycnn.inspection.naming import Recorded, recorded
 from cycnn.inspection.plotting import plot_steps
 from cycnn.inspection.summaries import shares
-from cycnn.inspection.table import Table, shape_text
 from cycnn.kernels.threads import get_num_threads
 from cycnn.nn.calling import signature_of
 from cycnn.ops.eager import as_input
@@ -29,13 +29,27 @@ if TYPE_CHECKING:
 
 
 class StepTime(NamedTuple):
-    """One step of a plan. `layer` names the layer whose weights it reads, if it reads any."""
+    """One step of a plan.
+
+    Attributes
+    ----------
+    layer : str
+        The layer whose weights it reads, if it reads any.
+    kernel, algorithm : str
+    shape : tuple of int
+        That of its output.
+    multiply_adds : int
+    nbytes : int
+        The size of its inputs, packed weights and outputs: the least memory that it must move.
+    seconds : float
+    """
 
     layer: str
     kernel: str
     algorithm: str
     shape: Shape
     multiply_adds: int
+    nbytes: int
     seconds: float
 
     @property
@@ -56,7 +70,7 @@ class Profile(Table):
 
     steps: list[StepTime]
     threads: int
-    columns: ClassVar = {
+    _columns: ClassVar = {
         "step": ">",
         "layer": "<",
         "algorithm": "<",
@@ -71,7 +85,7 @@ class Profile(Table):
         """The sum of the steps' times."""
         return sum(step.seconds for step in self.steps)
 
-    def cells(self) -> list[Sequence[str]]:
+    def _cells(self) -> list[Sequence[str]]:
         total = self.seconds
 
         def numbers(work: int, seconds: float) -> list[str]:
@@ -80,7 +94,7 @@ class Profile(Table):
 
         rows: list[Sequence[str]] = [
             [str(index), layer, algorithm, shape_text(shape), *numbers(work, seconds)]
-            for index, (layer, _, algorithm, shape, work, seconds) in enumerate(self.steps)
+            for index, (layer, _, algorithm, shape, work, _, seconds) in enumerate(self.steps)
         ]
         work = sum(step.multiply_adds for step in self.steps)
         return [*rows, ["", "total", f"threads: {self.threads}", "", *numbers(work, total)]]
@@ -116,22 +130,18 @@ def profile(model: nn.Module, *inputs: ArrayLike, repeats: int = 20) -> Profile:
     plan = compile_graph(graph.inputs, graph.outputs)
     arrays = [as_input(array, x.dtype) for array, x in zip(arrays, graph.inputs, strict=True)]
     times = _time_steps(plan, arrays, repeats)
+    costs = zip(_work(plan.steps), map(_traffic, plan.steps), times, strict=True)
     steps = [
-        StepTime(layer, kernel_of(step), algorithm_of(step), step.values[-1].shape, work, seconds)
-        for step, layer, work, seconds in zip(
-            plan.steps, _layers(plan, graph), _work(plan.steps), times, strict=True
-        )
+        StepTime(layer, kernel_of(step), algorithm_of(step), step.values[-1].shape, *cost)
+        for step, layer, cost in zip(plan.steps, _layers(plan, graph), costs, strict=True)
     ]
     return Profile(steps, get_num_threads())
 
 
 def _time_steps(plan: Executable, inputs: Sequence[np.ndarray], repeats: int) -> list[float]:
     workspace = new_workspace(plan.workspace_size)
-    arrays = (
-        workspace,
-        *inputs,
-        *plan(*inputs, workspace=workspace),
-    )  # packs weights, touches memory
+    outputs = plan(*inputs, workspace=workspace)  # packs weights, touches memory
+    arrays = workspace, *inputs, *outputs
     runs = []
     for _ in range(repeats):
         clock = [perf_counter()]
@@ -147,6 +157,11 @@ def _work(steps: Sequence[Step]) -> list[int]:
     made = [() if kernel_of(step) == "Copy" else step.values for step in steps]
     counts = Counter(value for values in made for value in values)
     return [sum(v.op.multiply_adds(v) // counts[v] for v in values if v.op) for values in made]
+
+
+def _traffic(step: Step) -> int:
+    """A step that fills a part of a buffer, as for a concatenation, is charged for that part."""
+    return sum(min(v.size * v.buffer.dtype.itemsize, v.buffer.nbytes) for v in set(step.views()))
 
 
 def _layers(plan: Executable, graph: Recorded) -> list[str]:

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
 from cycnn import nn
+from cycnn.display import Table, shape_text
 from cycnn.graph import Parameter, Shape, Value, topological
 from cycnn.inspection.inputs import require_model, signature_for
 from cycnn.inspection.naming import Recorded, recorded
-from cycnn.inspection.table import Table, shape_text
 from cycnn.onnx import OnnxModel
 
 
@@ -33,7 +33,7 @@ class Summary(Table):
     """
 
     layers: list[Layer]
-    columns: ClassVar = {
+    _columns: ClassVar = {
         "name": "<",
         "kind": "<",
         "shape": "<",
@@ -51,7 +51,7 @@ class Summary(Table):
         """Those of convolutions and matrix products, by the textbook algorithms."""
         return sum(layer.multiply_adds for layer in self.layers)
 
-    def cells(self) -> list[Sequence[str]]:
+    def _cells(self) -> list[Sequence[str]]:
         rows: list[Sequence[str]] = [
             [name, kind, shape_text(shape), *(f"{count:,}" if count else "" for count in counts)]
             for name, kind, shape, *counts in self.layers

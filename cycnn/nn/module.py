@@ -12,6 +12,7 @@ from cycnn.files import read_tensors
 from cycnn.graph import Parameter, Shape, current_trace
 from cycnn.graph.operator import REALS
 from cycnn.nn.calling import Caller, call_traced, trace_module
+from cycnn.nn.outline import outline
 
 
 class Module:
@@ -191,6 +192,9 @@ class Module:
         ]
         inside = "".join(f"\n  {line}" for line in lines) + "\n" if lines else self.settings()
         return f"{type(self).__name__}({inside})"
+
+    def _repr_html_(self) -> str:
+        return outline(self)
 
 
 def _dotted(prefix: str, name: object) -> str:

@@ -23,6 +23,7 @@ from cycnn.onnx.reading import read
 from cycnn.onnx.replay import Replayer
 from cycnn.onnx.weights import statistics, weights
 from cycnn.ops.casting import cast
+from cycnn.text import printable
 
 #: Sizes to try for open dimensions. Most ways to divide an axis leave nothing over from the last.
 _LIKELY_BATCHES, _LIKELY_SIZE = (1, 840), 384
@@ -51,6 +52,15 @@ class OnnxModel(Module):
 
     def members(self) -> Iterator[tuple[str, Any]]:
         return iter(self._weights.items())
+
+    def settings(self) -> str:
+        document = self._document
+        inputs = (
+            f"{port.name}: ({', '.join(str(n or '?') for n in port.shape or '?')})"
+            for port in document.inputs
+        )
+        outputs = ", ".join(port.name for port in document.outputs)
+        return printable(f"{', '.join(inputs)} -> {outputs}")
 
     def cut(self, name: str | Sequence[str]) -> "OnnxModel":
         """The model up to a named value, or several. It shares its parameters with this one.

@@ -22,11 +22,14 @@ class Step(NamedTuple):
     overwrites: tuple[Buffer, ...] = ()
 
     def buffers(self) -> Iterator[Buffer]:
+        return (view.buffer for view in self.views())
+
+    def views(self) -> Iterator[View]:
         stack = list(self.arguments)
         while stack:
             item = stack.pop()
             if isinstance(item, View):
-                yield item.buffer
+                yield item
             elif isinstance(item, list | tuple):
                 stack.extend(item)
 

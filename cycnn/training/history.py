@@ -1,10 +1,11 @@
 """What training measured."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
-from cycnn.errors import CycnnError
+from cycnn.display import Table, new_figure
 from cycnn.files import StrPath
 
 if TYPE_CHECKING:
@@ -18,9 +19,11 @@ class Evaluation(NamedTuple):
     accuracy: float | None
 
 
-@dataclass
-class History:
+@dataclass(repr=False)
+class History(Table):
     """One number for each finished epoch. A list stays empty if it was not measured.
+
+    It prints as a table.
 
     Attributes
     ----------
@@ -35,6 +38,7 @@ class History:
     val_loss: list[float] = field(default_factory=list)
     val_accuracy: list[float] = field(default_factory=list)
     lr: list[float] = field(default_factory=list)
+    _columns: ClassVar = dict.fromkeys(["epoch", "loss", "val_loss", "val_accuracy", "lr"], ">")
 
     @property
     def epochs(self) -> int:
@@ -63,23 +67,29 @@ class History:
         return ", ".join(parts + [f"accuracy {x:.2%}" for x in self.val_accuracy[-1:]])
 
     def plot(self, path: StrPath | None = None) -> "Figure":
-        """Draw the losses and the accuracy, into a file or else for ``pyplot.show``."""
-        try:
-            from matplotlib import pyplot, ticker
-        except ImportError:
-            raise CycnnError("plots need Matplotlib: pip install matplotlib") from None
+        """Draw the losses and the accuracy on a Matplotlib figure, and save it if given a path."""
         panels = {"loss": {"training": self.loss, "validation": self.val_loss}}
         if self.val_accuracy:
             panels["accuracy"] = {"training": [], "validation": self.val_accuracy}
-        figure = pyplot.figure(figsize=(4.5 * len(panels), 3.2), layout="constrained")
+        figure = new_figure(4.5 * len(panels), 3.2)
         for place, (quantity, curves) in enumerate(panels.items(), 1):
             axes = figure.add_subplot(1, len(panels), place, xlabel="epoch", ylabel=quantity)
             for colour, (name, values) in enumerate(curves.items()):
                 if values:
                     axes.plot(range(1, len(values) + 1), values, f"C{colour}o-", label=name)
                     axes.legend()
-            axes.xaxis.set_major_locator(ticker.MaxNLocator(integer=True, min_n_ticks=1))
+            axes.locator_params("x", integer=True, min_n_ticks=1)
         if path is not None:
             figure.savefig(path)
-            pyplot.close(figure)
         return figure
+
+    def _cells(self) -> list[Sequence[str]]:
+        lists = self.loss, self.val_loss, self.val_accuracy, self.lr
+        columns = list(zip(lists, (".4f", ".4f", ".2%", ".3g"), strict=True))
+
+        def row(title: str, epoch: int) -> Sequence[str]:
+            return [title, *(format(xs[epoch - 1], form) if xs else "" for xs, form in columns)]
+
+        chosen = self.best_epoch or self.epochs
+        title = f"{'best' if self.best_epoch else 'last'}: {chosen}" if chosen else "none"
+        return [*(row(str(n), n) for n in range(1, self.epochs + 1)), row(title, chosen)]

@@ -90,6 +90,14 @@ def test_a_profile_ties_steps_to_layers(model, monkeypatch):
     assert found.seconds == pytest.approx(len(found.steps) * 1e-6)
 
 
+def test_a_step_counts_the_bytes_that_it_reads_and_writes():
+    x = np.ones((4, 256), np.float32)
+    (step,) = cycnn.profile(nn.ReLU(), x, repeats=1).steps
+    assert step.nbytes == pytest.approx(2 * x.nbytes, abs=64)  # and a few constants
+    steps = cycnn.profile(nn.Linear(256, 256, bias=False), x, repeats=1).steps
+    assert sum(step.nbytes for step in steps) == pytest.approx(2 * x.nbytes + 4 * 256**2, rel=0.05)
+
+
 def test_a_profile_needs_inputs(model):
     with pytest.raises(ShapeError, match="batch of inputs"):
         cycnn.profile(model, np.ones((0, *SHAPE[1:])))
