@@ -10,6 +10,7 @@ from cycnn import nn, optim
 from cycnn.cli.options import add_threads_argument, positive
 from cycnn.cli.terminal import quiet_codecs
 from cycnn.errors import CycnnError
+from cycnn.files import blaming
 from cycnn.kernels.threads import set_num_threads
 from cycnn.nn.random import manual_seed
 from cycnn.text import printable
@@ -124,7 +125,8 @@ def _model(args: argparse.Namespace, classes: int) -> nn.Module:
         return model
     if args.size and (size := PictureNetwork(source, recipe).recipe.size) != recipe.size:
         raise CycnnError(f"--size cannot apply: {args.source} takes only pictures of size {size}")
-    return with_new_head(source, classes, recipe)
+    with blaming(args.source):
+        return with_new_head(source, classes, recipe)
 
 
 def _fit(

@@ -11,12 +11,12 @@ from google.protobuf.message import DecodeError
 
 from cycnn.errors import ModelError
 from cycnn.files import StrPath, blaming, checked_size
+from cycnn.onnx.counting import check_counts
 from cycnn.onnx.document import (
     BFLOAT16,
     FORMAT_KEY,
     FORMAT_VERSION,
     MAX_BYTES,
-    MAX_NODES,
     Document,
     Node,
     Port,
@@ -80,7 +80,8 @@ def _parse(path: Path) -> Any:
         raise ModelError(f"its {size:,} bytes are over the limit of 2 GB")
     try:
         # The bytes are freed on return, so the weights are never in memory three times.
-        model = Model.FromString(path.read_bytes())
+        check_counts(data := path.read_bytes())
+        model = Model.FromString(data)
     except DecodeError as error:
         raise ModelError(_NOT_ONNX) from error
     if not model.HasField("graph"):
@@ -99,8 +100,6 @@ def _check_format(version: str) -> None:
 
 
 def _check_limits(graph: Any) -> None:
-    if len(graph.node) > MAX_NODES:
-        raise ModelError(f"its {len(graph.node):,} nodes are over the limit of {MAX_NODES:,}")
     if graph.sparse_initializer:
         raise ModelError("sparse initializers are unsupported")
     # The file's size does not bound this: tensors can share one stretch of external data.

@@ -1,6 +1,7 @@
 """SGD, Adam and AdamW, with PyTorch's formulas and defaults."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 
@@ -39,8 +40,8 @@ class Optimizer:
     steps: int = field(default=0, init=False, repr=False)
     #: Each parameter's running averages.
     state: dict[Parameter, list[Parameter]] = field(default_factory=dict, init=False, repr=False)
-    #: The number of updates made before each parameter's first, as when it was frozen until then.
-    starts: dict[Parameter, int] = field(default_factory=dict, init=False, repr=False)
+    #: The number of updates of each parameter, which is lower if it was frozen for some.
+    counts: Counter[Parameter] = field(default_factory=Counter, init=False, repr=False)
 
     def __post_init__(self) -> None:
         self.check()
@@ -67,26 +68,28 @@ class Optimizer:
         """The settings that are built into a plan."""
         return type(self), self.weight_decay, self.max_grad_norm
 
-    def enrol(self, parameters: Iterable[Parameter]) -> list[int]:
-        """Note that these are being trained, and give their distinct `starts` in order."""
-        return sorted({self.starts.setdefault(parameter, self.steps) for parameter in parameters})
+    def groups(self, parameters: Iterable[Parameter]) -> list[list[Parameter]]:
+        """The parameters that have had equally many updates, and so share their `scalars`."""
+        groups: dict[int, list[Parameter]] = {}
+        for parameter in parameters:
+            groups.setdefault(self.counts[parameter], []).append(parameter)
+        return list(groups.values())
 
-    def scalars(self, start: int) -> list[float]:
-        """The numbers that change from step to step, for the parameters with this start."""
+    def scalars(self, count: int) -> list[float]:
+        """The numbers that change from step to step, for parameters after `count` updates."""
         return [self.rate()]
 
     def updates(
         self, gradients: Mapping[Parameter, Value], squared_norm: Value, scalars: Value
     ) -> dict[Parameter, Value]:
-        """New values for the parameters and for the state. `scalars` has a row for each start."""
-        rows = dict(zip(self.enrol(gradients), range(len(scalars)), strict=True))
+        """New values for the parameters and for the state. `scalars` has a row for each group."""
+        rows = {p: row for row, group in enumerate(self.groups(gradients)) for p in group}
         if self.max_grad_norm is not None:
             scale = ops.minimum(self.max_grad_norm / (ops.sqrt(squared_norm) + 1e-6), 1)
             gradients = {parameter: gradient * scale for parameter, gradient in gradients.items()}
         updates: dict[Parameter, Value] = {}
         for parameter, gradient in gradients.items():
-            row = rows[self.starts[parameter]]
-            numbers = [scalars[row, index] for index in range(scalars.shape[1])]
+            numbers = [scalars[rows[parameter], index] for index in range(scalars.shape[1])]
             updates |= self.update(parameter, gradient, numbers)
         return updates
 
@@ -157,9 +160,9 @@ class Adam(Optimizer):
     def structure(self) -> tuple[object, ...]:
         return *super().structure(), *self.betas, self.eps
 
-    def scalars(self, start: int) -> list[float]:
+    def scalars(self, count: int) -> list[float]:
         # Both bias corrections move into the step size and epsilon, to leave one division.
-        lr, step, (first, second) = self.rate(), self.steps - start + 1, self.betas
+        lr, step, (first, second) = self.rate(), count + 1, self.betas
         root = math.sqrt(1 - second**step)
         return [-lr * root / (1 - first**step), self.eps * root, 1 - lr * self.weight_decay]
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from itertools import starmap
 from typing import Any
+from weakref import finalize
 
 import numpy as np
 
@@ -15,10 +16,21 @@ from cycnn.plan.views import Buffer, View
 #: Workspaces that no call is using. All plans share them, so memory follows the largest.
 idle_workspaces: list[np.ndarray] = []
 _NO_WORKSPACE = np.empty(0, np.uint8)
+#: A larger workspace goes with its plan, or when `_PATIENCE` calls in a row used under half of it.
+_ALWAYS_KEPT, _PATIENCE = 32 << 20, 100
+_roomy_calls = 0
 
 
 def new_workspace(size: int) -> np.ndarray:
     return aligned_empty((size,), np.uint8)
+
+
+def _release_if_unneeded(size: int, needed: int) -> None:
+    global _roomy_calls
+    _roomy_calls = _roomy_calls + 1 if size > 2 * needed else 0
+    if _roomy_calls >= _PATIENCE:
+        _roomy_calls = 0
+        idle_workspaces.clear()
 
 
 class Halted(ArithmeticError):
@@ -63,6 +75,8 @@ class Executable:
         ]
         program = native.Program(kernels, placeholders, len(inputs), builder.threads)
         self.workspace_size: int = program.workspace_bytes
+        if self.workspace_size > _ALWAYS_KEPT:
+            finalize(self, idle_workspaces.clear)
         self._run_native = program.run
         all_native = all(isinstance(step.kernel, str) for step in steps)
         self.run_steps: Callable[..., bool] = program.run if all_native else self._run_mixed
@@ -94,6 +108,8 @@ class Executable:
         finally:
             if workspace is None:
                 idle_workspaces.append(memory)
+                if len(memory) > _ALWAYS_KEPT:
+                    _release_if_unneeded(len(memory), self.workspace_size)
             if self.written:
                 mark_changed(self.written)
         return outputs

@@ -2,21 +2,27 @@
 
 import os
 import resource
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 from cycnn.errors import TooLargeError
+from cycnn.kernels.threads import cgroup_numbers
 
 
 @cache
+def cgroup_limits(root: Path = Path("/")) -> list[int]:
+    """The bytes that each of this process's control groups allows."""
+    found = [
+        *cgroup_numbers("", ["memory.max"], root),
+        *cgroup_numbers("memory", ["memory.limit_in_bytes"], root),
+    ]
+    return [limit for numbers in found for limit in numbers]
+
+
 def memory_at_hand() -> int:
-    """The bytes that the machine, the container and the process's own limit allow."""
-    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
-    limits.append(resource.getrlimit(resource.RLIMIT_AS)[0])
-    for file in ("memory.max", "memory/memory.limit_in_bytes"):
-        with suppress(OSError, ValueError):  # absent, unreadable, or "max"
-            limits.append(int(Path("/sys/fs/cgroup", file).read_text()))
+    """The bytes that the machine, the container and the process's own limits allow."""
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *cgroup_limits()]
+    limits += [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)]
     return min(limit for limit in limits if limit > 0)
 
 

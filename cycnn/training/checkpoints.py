@@ -55,11 +55,14 @@ def write_checkpoint(path: StrPath, model: Module, optimizer: Optimizer, state: 
         },
     }
     arrays = {f"{g}/{k}": np.asarray(x) for g, group in groups.items() for k, x in group.items()}
+    missed = {
+        k: optimizer.steps - optimizer.counts[w] for k, w in weights.items() if w in optimizer.state
+    }
     metadata = {
         FORMAT_KEY: str(FORMAT_VERSION),
         "optimizer": type(optimizer).__name__,
         "steps": str(optimizer.steps),
-        "starts": json.dumps({k: n for k, w in weights.items() if (n := optimizer.starts.get(w))}),
+        "starts": json.dumps({name: steps for name, steps in missed.items() if steps}),
         "random": json.dumps(generator().bit_generator.state),
     }
     write_tensors(path, arrays, metadata | _classes(model))
@@ -81,7 +84,7 @@ def read_checkpoint(path: StrPath, model: Module, optimizer: Optimizer) -> FitSt
             groups[group][name] = array
         history = _history(groups["history"])
         averages = _averages(groups["optimizer"], groups["model"])
-        starts = _starts(metadata, steps)
+        missed = _missed(metadata, steps)
         if groups["best"] and _shapes(groups["best"]) != _shapes(groups["model"]):
             raise ModelError("its best weights do not match its present ones")
         model.load_state_dict(groups["model"])  # the last thing that can fail
@@ -91,7 +94,7 @@ def read_checkpoint(path: StrPath, model: Module, optimizer: Optimizer) -> FitSt
             average[...] = 0
         for index, array in enumerate(averages[name]):
             optimizer.averages(weight, index + 1)[index].data = array
-    optimizer.starts = {w: starts.get(k, 0) for k, w in model.named_parameters() if averages[k]}
+        optimizer.counts[weight] = steps - missed.get(name, 0) if averages[name] else 0
     optimizer.steps, generator().bit_generator.state = steps, random.state
     return FitState(history, groups["best"])
 
@@ -124,12 +127,12 @@ def _counters(metadata: Mapping[str, str]) -> tuple[int, np.random.PCG64]:
         raise ModelError("its step count or its random state is damaged") from None
 
 
-def _starts(metadata: Mapping[str, str], steps: int) -> dict[str, int]:
-    """The step at which each weight began to be trained, where that was not the first."""
+def _missed(metadata: Mapping[str, str], steps: int) -> dict[str, int]:
+    """The number of steps for which each weight was frozen, where there were any."""
     with suppress(AttributeError, ValueError, RecursionError):
-        starts: dict[str, int] = json.loads(metadata.get("starts", "{}"))
-        if all(isinstance(start, int) and 0 <= start <= steps for start in starts.values()):
-            return starts
+        missed: dict[str, int] = json.loads(metadata.get("starts", "{}"))
+        if all(isinstance(count, int) and 0 <= count <= steps for count in missed.values()):
+            return missed
     raise ModelError("its step counts are damaged")
 
 

@@ -2,11 +2,11 @@
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from itertools import chain, islice
-from time import monotonic
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -26,7 +26,6 @@ from cycnn.vision.recipe import Recipe, as_recipe
 from cycnn.vision.workers import map_chunks
 
 _CROP_MARGIN = 1.15  # pictures are kept this much larger, so that a crop is hardly enlarged
-_CHUNK_SECONDS = 0.1  # so that Ctrl-C finds no worker deep in a pile of large pictures
 
 
 class PictureFolder:
@@ -70,8 +69,10 @@ def _classes(root: str) -> dict[str, list[str]]:
     except OSError as error:
         raise PictureError(f"{root}: {error.strerror}") from None
     files: dict[str, list[str]] = {}
+    place = Path(os.path.realpath(root))
     for name in names:
-        if os.path.isdir(folder := os.path.join(root, name)):
+        folder = os.path.join(root, name)
+        if os.path.isdir(folder) and not place.is_relative_to(os.path.realpath(folder)):  # no loop
             for found in find_pictures(folder):
                 if isinstance(found, PictureError):
                     raise found
@@ -121,13 +122,8 @@ class FolderBatches(Indexed):
         # A picture's seed depends on the epoch and on its number, and so not on any thread.
         seed = generator().bit_generator.random_raw() << 64 if self._augment else 0
 
-        def prepare(numbers: list[int]) -> list[Pixels]:
-            pictures, deadline = [], monotonic() + _CHUNK_SECONDS
-            for number in numbers:
-                pictures.append(self._picture(number, seed + number))
-                if monotonic() > deadline:
-                    break
-            return pictures
+        def prepare(numbers: Iterator[int]) -> list[Pixels]:
+            return [self._picture(number, seed + number) for number in numbers]
 
         with closing(map_chunks(prepare, iter(np.concatenate(batches).tolist()))) as chunks:
             pictures = chain.from_iterable(chunks)

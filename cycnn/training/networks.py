@@ -2,8 +2,10 @@
 
 from itertools import pairwise
 
+import numpy as np
+
 from cycnn import nn
-from cycnn.errors import ModelError
+from cycnn.errors import ModelError, ShapeError
 from cycnn.vision.metadata import stored_recipe, write_metadata
 from cycnn.vision.network import PictureNetwork
 from cycnn.vision.recipe import Recipe, as_recipe
@@ -48,6 +50,11 @@ def with_new_head(
     from cycnn.onnx import OnnxModel
 
     recipe = stored_recipe(model) if preprocess is None else as_recipe(preprocess)
+    whole = PictureNetwork(model, recipe)
+    try:
+        whole.output_shape((1, *whole.picture_shape), np.uint8)
+    except (ModelError, ShapeError) as error:
+        raise ModelError(f"only a classifier can take a new head: {error}") from None
     if isinstance(model, ImageNetwork):
         result: nn.Module = model.freeze()
         model.head = head = nn.Linear(model.head.in_features, classes)

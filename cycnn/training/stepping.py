@@ -68,8 +68,9 @@ class StepPlan(_Plan):
             raise CycnnError("the model has no parameters to train: all are frozen, or it has none")
         optimizer.check()  # a setting may have been assigned since it was made
         value, trace = graph.value, graph.trace
-        self._starts = optimizer.enrol(parameters)
-        scalars = Input(np.shape([*map(optimizer.scalars, self._starts)]), self._real)
+        self._optimizer, self._parameters = optimizer, parameters
+        self._groups = optimizer.groups(parameters)
+        scalars = Input(self._scalars().shape, self._real)
         with tracing():
             found = gradients({value: constant(1, value.dtype)}, parameters)
             norm = functools.reduce(operator.add, [(g * g).sum() for g in found])
@@ -77,12 +78,20 @@ class StepPlan(_Plan):
             guard = value + norm
         inputs = [*graph.inputs, scalars, trace.seed]
         (self._run,) = compile_stages([Stage(inputs, [value], trace.updates | updates, guard)])
-        self._optimizer, self._random = optimizer, trace.draws > 0
+        self._random = trace.draws > 0
+
+    def is_current(self) -> bool:
+        """Whether no other plan has trained a part of one of its groups."""
+        count = self._optimizer.counts.get
+        return all(len({*map(count, group)}) == 1 for group in self._groups)
+
+    def _scalars(self) -> np.ndarray:
+        counts, scalars = self._optimizer.counts, self._optimizer.scalars
+        return np.array([scalars(counts[group[0]]) for group in self._groups], self._real)
 
     def __call__(self, x: np.ndarray, targets: np.ndarray) -> float:
         self._loss.check(targets, self._output_shape)
-        optimizer, real = self._optimizer, self._real
-        scalars = np.array([*map(optimizer.scalars, self._starts)], real)
+        optimizer, real, scalars = self._optimizer, self._real, self._scalars()
         seed = new_seed() if self._random else _NO_SEED
         try:
             (value,) = self._run(as_input(x, self._given), as_input(targets, real), scalars, seed)
@@ -94,6 +103,7 @@ class StepPlan(_Plan):
                 "look for NaN in the data, or lower the learning rate"
             ) from None
         optimizer.steps += 1
+        optimizer.counts.update(self._parameters)
         return float(value)
 
 

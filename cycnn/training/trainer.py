@@ -82,7 +82,9 @@ class Trainer:
         plans.keep_current(model)
         settings = id(model), id(optimizer), optimizer.structure(), get_num_threads()
         key = x.shape, x.dtype, targets.shape, settings
-        plan = plans.get(key) or plans.add(key, StepPlan(model, optimizer, self._loss, x, targets))
+        plan = plans.get(key)
+        if plan is None or not plan.is_current():
+            plan = plans.add(key, StepPlan(model, optimizer, self._loss, x, targets))
         return plan(x, targets)
 
     def fit(
@@ -183,7 +185,6 @@ class Trainer:
             If the file is damaged, too new, or of another model or optimiser. Nothing changes then.
         """
         self._state = read_checkpoint(path, self.model, self.optimizer)
-        self._plans.clear()  # they know at which step each weight began to be trained
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_plans": Plans()}

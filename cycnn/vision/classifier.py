@@ -4,7 +4,7 @@ import math
 import os
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
-from time import monotonic
+from itertools import islice
 from typing import Self, TypeAlias, cast
 
 import numpy as np
@@ -25,7 +25,6 @@ Pictures: TypeAlias = FilePath | Pixels | Iterable[FilePath | Pixels]
 Outcome: TypeAlias = Prediction | PictureError
 _Item: TypeAlias = str | Pixels | PictureError
 
-_CHUNK_SECONDS = 0.1  # after this a worker hands back the rest of its chunk
 _LONGEST_RUN = 8
 
 
@@ -143,20 +142,13 @@ class Classifier:
         """The batch of one that `model` is given for an RGB uint8 picture."""
         return self._network.normalise(self.recipe.fit(_checked(pixels))[None])
 
-    def _classify(self, items: list[_Item]) -> list[Outcome]:
+    def _classify(self, items: Iterator[_Item]) -> list[Outcome]:
         """Decode a run of pictures and then classify them, so that each job keeps the caches."""
-        deadline = monotonic() + _CHUNK_SECONDS
         outcomes: list[Outcome] = []
-        run: list[tuple[_Item, Pixels | PictureError]] = []
-        for count, item in enumerate(items, 1):
-            run.append((item, self._fitted(item)))
-            # Runs grow from one picture, so that a slow model keeps near the deadline.
-            last = count == len(items) or monotonic() > deadline
-            if last or len(run) > min(len(outcomes), _LONGEST_RUN - 1):
-                outcomes += [self._outcome(*pair) for pair in run]
-                run.clear()
-                if last or monotonic() > deadline:
-                    break
+        length = 1  # runs grow from here, so that a slow model does not overstay its chunk's time
+        while run := [(item, self._fitted(item)) for item in islice(items, length)]:
+            outcomes += [self._outcome(*pair) for pair in run]
+            length = min(2 * length, _LONGEST_RUN)
         return outcomes
 
     def _fitted(self, item: _Item) -> Pixels | PictureError:

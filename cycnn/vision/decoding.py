@@ -17,6 +17,7 @@ MAX_PIXELS = 250_000_000
 
 _READ_ONLY = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 _BLOCK = 1 << 16
+_LARGE_FILE = 1 << 25  # its header is checked before it is read
 
 
 def read_picture(path: FilePath) -> Pixels:
@@ -43,6 +44,8 @@ def read_picture(path: FilePath) -> Pixels:
         raise PictureError(f"{os.fspath(path)}: {error.strerror}") from None
     except ValueError as error:
         raise PictureError(f"{os.fspath(path)}: {error}") from None
+    except MemoryError:
+        raise PictureError(f"{os.fspath(path)}: it does not fit in the memory at hand") from None
 
 
 def _read(path: FilePath) -> tuple[bytes, str]:
@@ -57,16 +60,20 @@ def _read(path: FilePath) -> tuple[bytes, str]:
                 if data
                 else "the file is empty"
             )
-        while more := os.read(descriptor, max(_BLOCK, 8 * len(data))):
+        size = os.fstat(descriptor).st_size if len(data) == _BLOCK else 0
+        if size > _LARGE_FILE:
+            from mmap import ACCESS_READ, mmap
+
+            with mmap(descriptor, 0, access=ACCESS_READ) as mapped:  # a header may be at the end
+                _check_header(cast("bytes", mapped), kind)
+        while more := os.read(descriptor, max(_BLOCK, size - len(data) if size else len(data))):
             data += more
         return data, kind
     finally:
         os.close(descriptor)
 
 
-def _decode(data: bytes, kind: str) -> Pixels:
-    import cv2
-
+def _check_header(data: bytes, kind: str) -> None:
     try:
         width, height = picture_size(data, kind)
     except PictureError:
@@ -75,6 +82,12 @@ def _decode(data: bytes, kind: str) -> Pixels:
         raise PictureError(f"the {kind} header is cut off or damaged") from None
     if width * height > MAX_PIXELS:
         raise PictureError(f"{width}x{height} is over the limit of {MAX_PIXELS:,} pixels")
+
+
+def _decode(data: bytes, kind: str) -> Pixels:
+    import cv2
+
+    _check_header(data, kind)
     try:
         # Unlike `imread`, this refuses a cut-off JPEG instead of filling it with grey.
         pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR_RGB)

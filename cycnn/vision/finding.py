@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from pathlib import Path
 
 from cycnn.errors import PictureError
 from cycnn.vision.decoding import FilePath
@@ -18,7 +19,8 @@ def find_pictures(path: FilePath) -> Iterator[str | PictureError]:
     """Walk a folder and its subfolders lazily, each in order of name.
 
     A picture is a file that has a picture's extension or starts like one. Hidden entries and
-    ``__MACOSX`` are skipped. Links are followed, but no folder is entered twice.
+    ``__MACOSX`` are skipped. Links are followed, but none that leads back up, and no folder is
+    entered twice.
 
     Parameters
     ----------
@@ -35,17 +37,16 @@ def find_pictures(path: FilePath) -> Iterator[str | PictureError]:
     if not os.path.isdir(root):
         yield root
         return
-    found = _walk(root, set())
+    found = _walk(root, set(Path(os.path.realpath(root)).parents))
     yield next(found, PictureError(f"{root}: no pictures in this folder"))
     yield from found
 
 
-def _walk(folder: str, seen: set[tuple[int, int]]) -> Iterator[str | PictureError]:
+def _walk(folder: str, seen: set[Path]) -> Iterator[str | PictureError]:
+    if (place := Path(os.path.realpath(folder))) in seen:
+        return
+    seen.add(place)
     try:
-        status = os.stat(folder)
-        if (status.st_dev, status.st_ino) in seen:
-            return
-        seen.add((status.st_dev, status.st_ino))
         names, subfolders = _list(folder)
     except OSError as error:
         yield PictureError(f"{folder}: {error.strerror}")

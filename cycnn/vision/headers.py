@@ -41,6 +41,12 @@ def picture_size(data: bytes, kind: str) -> tuple[int, ...]:
     return _READERS[kind](data)
 
 
+def _place(data: bytes, name: bytes) -> int:
+    if (at := data.find(name, 0)) < 0:  # a mapped file has no `index`
+        raise LookupError(name)
+    return at
+
+
 def _jpeg(data: bytes) -> tuple[int, ...]:
     at = 2
     while marker := _JPEG_MARKER.search(data, at):
@@ -55,7 +61,7 @@ def _jpeg(data: bytes) -> tuple[int, ...]:
 
 
 def _tiff(data: bytes) -> tuple[int, ...]:
-    order = "<" if data.startswith(b"II") else ">"
+    order = "<" if data[:2] == b"II" else ">"
     word, counter = ("Q", "Q") if b"+" in data[2:4] else ("I", "H")  # BigTIFF has wider fields
     step = calcsize(order + word)
     (at,) = unpack_from(order + word, data, step)
@@ -92,7 +98,7 @@ def _bmp(data: bytes) -> tuple[int, ...]:
 
 def _avif(data: bytes) -> tuple[int, ...]:
     # Tiles and thumbnails each state a size too; the picture's is the largest.
-    start = data.index(b"meta") - 4
+    start = _place(data, b"meta") - 4
     box = data[start : start + unpack_from(">I", data, start)[0]]
     return max(unpack_from(">II", box, m.end()) for m in re.finditer(b"ispe\0\0\0\0", box))
 
@@ -104,12 +110,12 @@ def _pnm(data: bytes) -> tuple[int, ...]:
 
 _READERS: dict[str, Callable[[bytes], tuple[int, ...]]] = {
     "JPEG": _jpeg,
-    "PNG": lambda data: unpack_from(">II", data, data.index(b"IHDR") + 4),
+    "PNG": lambda data: unpack_from(">II", data, _place(data, b"IHDR") + 4),
     "WebP": _webp,
     "GIF": lambda data: unpack_from("<HH", data, 6),
     "TIFF": _tiff,
     "BMP": _bmp,
     "AVIF": _avif,
-    "JP2": lambda data: unpack_from(">II", data, data.index(b"ihdr") + 4)[::-1],
+    "JP2": lambda data: unpack_from(">II", data, _place(data, b"ihdr") + 4)[::-1],
     "PNM": _pnm,
 }

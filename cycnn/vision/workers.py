@@ -4,7 +4,8 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 from itertools import chain, islice
-from typing import TypeVar
+from time import monotonic
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -12,64 +13,76 @@ from cycnn.kernels.threads import get_num_threads, single_threaded
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+Work = Callable[[Iterator[Item]], list[Result]]
 
 _LARGEST_CHUNK = 64
+_CHUNK_SECONDS = 0.1  # so that results keep coming, and Ctrl-C finds no worker deep in a chunk
 
 
 def map_chunks(
-    work: Callable[[list[Item]], list[Result]], items: Iterator[Item]
+    work: Work[Item, Result], items: Iterator[Item]
 ) -> Generator[list[Result], None, None]:
-    """Yield `work(chunk)` for successive chunks of `items`.
+    """Yield `work(chunk)` for successive chunks of `items`. It must answer each item of a chunk.
 
-    Large chunks make cheap items cheap to hand out. When they turn out to be costly, `work` may
-    answer only the first few (at least one), and the rest are shared out one by one.
+    Chunks start small, so that a short stream reaches every thread, and grow while items are cheap.
+    One that takes too long ends early, and its other items are shared out one by one.
     """
     # glibc gives freed memory back, only to fault it in for the next picture, unless it has seen a
     # larger block freed. This one is never touched.
     np.empty(2**22, np.uint8)
     threads = get_num_threads()
     first = list(islice(items, 2))
-    chunks = _chunks(chain(first, items), threads)
+    items = chain(first, items)
     with _opencv_single_threaded():
         if threads > 1 and len(first) > 1:
-            yield from _on_threads(work, chunks, threads)
+            yield from _on_threads(work, items, threads)
             return
-        for chunk in chunks:  # a lone picture leaves the threads to the model
-            while chunk:
-                results = work(chunk)
-                chunk = chunk[len(results) :]
-                yield results
+        size, rest = 1, list[Item]()  # a lone picture leaves the threads to the model
+        while chunk := rest or list(islice(items, size)):
+            results, rest, size = _run(work, chunk)
+            yield results
 
 
-def _chunks(items: Iterator[Item], threads: int) -> Iterator[list[Item]]:
-    """Start small and double each round, so that a short stream reaches every thread too."""
-    size, count = 1, 0
-    while chunk := list(islice(items, size)):
-        yield chunk
-        count += 1
-        if count % (2 * threads) == 0:
-            size = min(2 * size, _LARGEST_CHUNK)
+class _Done(NamedTuple, Generic[Item, Result]):
+    results: list[Result]
+    rest: list[Item]
+    next_size: int
+
+
+def _run(work: Work[Item, Result], chunk: list[Item]) -> _Done[Item, Result]:
+    deadline = monotonic() + _CHUNK_SECONDS
+
+    def in_time() -> Iterator[Item]:
+        for item in chunk:
+            yield item
+            if monotonic() >= deadline:
+                return
+
+    results = work(in_time())
+    count, quick = len(results), deadline - monotonic() > _CHUNK_SECONDS / 2
+    return _Done(results, chunk[count:], min(2 * count if quick else count, _LARGEST_CHUNK))
 
 
 def _on_threads(
-    work: Callable[[list[Item]], list[Result]], chunks: Iterator[list[Item]], threads: int
+    work: Work[Item, Result], items: Iterator[Item], threads: int
 ) -> Iterator[list[Result]]:
     from concurrent.futures import Future, ThreadPoolExecutor
 
-    def run(chunk: list[Item]) -> tuple[list[Result], list[Item]]:
+    def run(chunk: list[Item]) -> _Done[Item, Result]:
         with single_threaded():
-            results = work(chunk)
-        return results, chunk[len(results) :]
+            return _run(work, chunk)
 
     pool = ThreadPoolExecutor(threads, "cycnn")  # per stream, so a fork inherits no dead pool
-    pending: deque[Future[tuple[list[Result], list[Item]]]] = deque()
+    pending: deque[Future[_Done[Item, Result]]] = deque()
+    size = 1
     try:
         while True:
-            room = max(2 * threads - len(pending), 0)
-            pending.extend(pool.submit(run, chunk) for chunk in islice(chunks, room))
+            while len(pending) < 2 * threads and (chunk := list(islice(items, size))):
+                pending.append(pool.submit(run, chunk))
             if not pending:
                 return
-            results, rest = pending.popleft().result()
+            results, rest, size = pending[0].result()
+            pending.popleft()
             pending.extendleft(reversed([pool.submit(run, [item]) for item in rest]))
             yield results
     finally:

@@ -132,7 +132,8 @@ BROKEN = {
     "value 'x'.*complex64": model(input=[value("x", code=TensorProto.COMPLEX64)]),
     "not a tensor": model(output=[helper.make_tensor_sequence_value_info("y", 1, None)]),
     "sparse": model(sparse_initializer=[{"dims": [1]}]),
-    "100,001 nodes": model(node=[{}] * 100_001),
+    "limit of 100,000 nodes": model(node=[{}] * 100_001),
+    "limit of 1,000,000 weights": model() + b"\x72\0" * 10**6,  # empty metadata entries
 }
 
 

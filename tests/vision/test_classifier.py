@@ -8,7 +8,7 @@ from PIL import Image
 import cycnn
 from cycnn import nn
 from cycnn.errors import DtypeError, ModelError, PictureError, ShapeError
-from cycnn.vision import Classifier, Recipe, classifier, write_metadata
+from cycnn.vision import Classifier, Recipe, workers, write_metadata
 
 LABELS = ("red", "green", "blue")
 
@@ -48,7 +48,7 @@ def test_a_prediction(colours):
 
 @pytest.mark.parametrize("seconds", [0, 60])
 def test_a_stream_keeps_order_past_failures(colours, rng, monkeypatch, tmp_path, seconds):
-    monkeypatch.setattr(classifier, "_CHUNK_SECONDS", seconds)
+    monkeypatch.setattr(workers, "_CHUNK_SECONDS", seconds)
     shades = rng.integers(0, 256, (300, 3))
     pictures = [solid(*s) if i % 7 else tmp_path / f"{i}.jpg" for i, s in enumerate(shades)]
     for i, (outcome, shade) in enumerate(zip(colours.stream(pictures), shades, strict=True)):
@@ -66,7 +66,7 @@ def test_results_ignore_neighbours_threads_and_timing(rng, monkeypatch, request)
     request.addfinalizer(partial(cycnn.set_num_threads, cycnn.get_num_threads()))
     for threads, seconds in [(1, 60), (3, 60), (3, 0)]:
         cycnn.set_num_threads(threads)
-        monkeypatch.setattr(classifier, "_CHUNK_SECONDS", seconds)
+        monkeypatch.setattr(workers, "_CHUNK_SECONDS", seconds)
         np.testing.assert_array_equal([p.probabilities for p in model.predict(pictures)], alone)
 
 

@@ -17,11 +17,42 @@ def flat(chunks):
     return itertools.chain.from_iterable(chunks)
 
 
+@pytest.fixture
+def costing(monkeypatch):
+    """Work whose items are their own cost in seconds, on a clock of each thread's own."""
+
+    class Clock(threading.local):
+        now = 0
+
+    def work(chunk):
+        results = []
+        for item in chunk:
+            clock.now += item
+            results.append(item)
+        return results
+
+    clock = Clock()
+    monkeypatch.setattr(workers, "monotonic", lambda: clock.now)
+    return work
+
+
 @pytest.mark.parametrize("count", [0, 1, 2, 1000])
-@pytest.mark.parametrize("answered", [1, 5, None])
-def test_order_is_kept_when_work_hands_items_back(threads, count, answered):
-    chunks = workers.map_chunks(lambda chunk: chunk[:answered], iter(range(count)))
-    assert list(flat(chunks)) == list(range(count))
+def test_order_is_kept_when_chunks_end_early(threads, costing, rng, count):
+    costs = (rng.random(count) ** 20).tolist()
+    assert list(flat(workers.map_chunks(costing, iter(costs)))) == costs
+
+
+def test_cheap_items_travel_together_and_costly_ones_alone(threads, costing):
+    chunks = list(workers.map_chunks(costing, iter([0] * 1000 + [1] * 1000)))
+    assert max(map(len, chunks)) == 64
+    assert max(map(sum, chunks)) == 1
+
+
+def test_costly_items_are_never_dealt_in_piles_that_leave_a_thread_idle(threads, costing):
+    drawn = []
+    source = (drawn.append(number) or 1 for number in range(100))
+    for done, _ in enumerate(workers.map_chunks(costing, source)):
+        assert len(drawn) <= done + 2 * threads
 
 
 def test_look_ahead_is_bounded(threads):
@@ -34,7 +65,7 @@ def test_look_ahead_is_bounded(threads):
 
 def test_a_few_items_reach_every_thread(threads):
     together = threading.Barrier(threads, timeout=30)
-    chunks = workers.map_chunks(lambda chunk: [together.wait()], iter(range(threads)))
+    chunks = workers.map_chunks(lambda c: [together.wait() for _ in c], iter(range(threads)))
     assert sorted(flat(chunks)) == list(range(threads))
 
 
