@@ -1,19 +1,18 @@
 """Check several engines on one piece of work, then time them in alternating rounds."""
 
-import statistics
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+import os
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from benchmarks.memory import Usage
 from benchmarks.options import Options
+from benchmarks.results import Entry, Result
 from benchmarks.worker import EngineError, Job, Worker, run_once
 
-OURS = "cycnn"
-ROUNDS = 7
 TOLERANCE = 1e-3  # Of the largest value: room for large Winograd tiles, none for a wrong layer.
 NOISE = 1e-6  # An approximated sigmoid is this far off, however small its result.
 
@@ -31,46 +30,20 @@ def check_arrays(outputs: list[np.ndarray], expected: list[np.ndarray]) -> None:
 
 @dataclass(frozen=True)
 class Case:
-    """One piece of work: each engine's job, and the job that gives the right answer."""
+    """One piece of work: each engine's job, and the job that gives the right answer.
+
+    Where the engines' answers differ there is a reference for each, and with none, `check` has
+    to judge an output alone.
+    """
 
     name: str
     threads: int | None
     jobs: dict[str, Job]
-    reference: Job
+    reference: Job | dict[str, Job] | None
     check: Callable[[Any, Any], None] = check_arrays
-
-
-@dataclass
-class Entry:
-    """How one engine did: a time for each round, or why it has none."""
-
-    times: list[float] = field(default_factory=list)
-    memory: Usage | None = None
-    error: EngineError | None = None
-
-
-@dataclass
-class Result:
-    name: str
-    threads: int | None
-    entries: dict[str, Entry]
-    unchecked: str | None = None
-
-    def finishers(self) -> dict[str, Entry]:
-        return {name: entry for name, entry in self.entries.items() if entry.error is None}
-
-    def fastest_peer(self) -> str | None:
-        # By median: each round's own winner would be the luckiest of several, not the fastest.
-        peers = self.finishers().keys() - {OURS}
-        return min(peers, key=lambda p: statistics.median(self.entries[p].times), default=None)
-
-    def ratios(self) -> list[float]:
-        """Return the fastest peer's time over ours, round by round."""
-        peer = self.fastest_peer()
-        if peer is None or OURS not in self.finishers():
-            return []
-        pairs = zip(self.entries[peer].times, self.entries[OURS].times, strict=True)
-        return [theirs / ours for theirs, ours in pairs]
+    rounds: int = 5
+    seconds: float = 0.05  # an engine's turn
+    facts: dict[str, Any] = field(default_factory=dict)
 
 
 @contextmanager
@@ -78,41 +51,78 @@ def _recording_failure(entry: Entry) -> Iterator[None]:
     try:
         yield
     except EngineError as error:
-        entry.error = error
+        entry.error = error.args
 
 
-def _check(case: Case, outputs: dict[str, Any], result: Result) -> None:
-    known = [output for name, output in outputs.items() if case.jobs[name] is case.reference]
-    try:
-        expected = known[0] if known else run_once(case.reference)
-    except EngineError as error:
-        result.unchecked = error.args[1]
-        return
-    for name, output in outputs.items():
-        with _recording_failure(result.entries[name]):
-            case.check(output, expected)
+class _Hall:
+    """The worker processes, and the last right answer, which the next case may share."""
 
+    def __init__(self) -> None:
+        self.workers: dict[tuple[str, int | None], Worker] = {}
+        self.answers: list[tuple[Job, Any]] = []
 
-def hold(case: Case, options: Options) -> Result:
-    """Run one contest among the chosen engines."""
-    entries = {name: Entry() for name in case.jobs if name in options.engines}
-    result = Result(case.name, case.threads, entries)
-    with ExitStack() as stack:
-        workers, outputs = {}, {}
-        for name, entry in entries.items():
-            workers[name] = stack.enter_context(
-                closing(Worker(case.threads, case.jobs[name].variables))
-            )
-            with _recording_failure(entry):
-                outputs[name] = workers[name].start(case.jobs[name])
-        _check(case, outputs, result)
-        for number in range(options.rounds or ROUNDS):
+    def close(self) -> None:
+        while self.workers:
+            self.workers.popitem()[1].close()
+
+    def _worker(self, name: str, case: Case) -> Worker:
+        key = name, case.threads
+        if key not in self.workers:
+            self.workers[key] = Worker(case.threads, case.jobs[name].variables)
+        return self.workers[key]
+
+    def _answer(self, job: Job | None) -> Any:
+        for known, answer in self.answers:
+            if known is job:
+                return answer
+        try:
+            self.answers = [(job, run_once(job))] if job else []
+        except EngineError as error:
+            raise EngineError("unchecked", f"the reference did not run: {error.args[1]}") from None
+        return self.answers[0][1] if job else None
+
+    def _start(self, case: Case, entries: dict[str, Entry]) -> None:
+        """Prepare the engines, several at a time as this is not timed, and check their outputs."""
+        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+            started = {n: pool.submit(self._worker(n, case).start, case.jobs[n]) for n in entries}
+        for name, future in started.items():
+            if case.jobs[name] is case.reference and not future.exception():
+                self.answers = [(case.reference, future.result())]
+        for name, future in started.items():
+            job = case.reference[name] if isinstance(case.reference, dict) else case.reference
+            with _recording_failure(entries[name]):
+                case.check(future.result(), self._answer(job))
+
+    def hold(self, case: Case, options: Options) -> Result:
+        entries = {name: Entry() for name in case.jobs if options.wants(name)}
+        result = Result(case.name, case.threads, entries, case.facts)
+        self._start(case, entries)
+        seconds = case.seconds if options.seconds is None else options.seconds
+        for number in range(options.rounds or case.rounds):
             order = list(result.finishers())
             # Back and forth, so that a drift in the machine's speed favours nobody.
             for name in reversed(order) if number % 2 else order:
                 with _recording_failure(entries[name]):
-                    entries[name].times.append(workers[name].time(options.seconds))
+                    time, cores = self._worker(name, case).time(seconds)
+                    entries[name].times.append(time)
+                    entries[name].busy_cores.append(cores)
         for name, entry in result.finishers().items():
             with _recording_failure(entry):
-                entry.memory = workers[name].memory()
-    return result
+                entry.memory = self._worker(name, case).memory()
+        for name in entries.keys() - result.finishers():
+            self.workers.pop((name, case.threads)).close()
+        return result
+
+
+def hold(cases: Iterable[Case], options: Options, reuse: bool = False) -> Iterator[Result]:
+    """Run each case among the chosen engines.
+
+    With `reuse`, an engine keeps its process from case to case. That saves the time of its
+    imports, but its peak memory then means nothing.
+    """
+    with closing(_Hall()) as hall:
+        for case in cases:
+            if any(map(options.wants, case.jobs)):
+                yield hall.hold(case, options)
+            if not reuse:
+                hall.close()

@@ -1,5 +1,6 @@
 """The ONNX files to time, and the form of them that suits the peers best."""
 
+import functools
 import json
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,12 +10,30 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from benchmarks import cache
+from benchmarks.options import Options
 
 
 @dataclass(frozen=True)
 class Model:
     path: Path
     shape: tuple[int, ...]  # Of one input, without the batch axis.
+
+    def sample(self, batch: int = 1) -> np.ndarray:
+        return np.random.default_rng(0).random((batch, *self.shape), dtype=np.float32)
+
+    def resized(self, height: int, width: int) -> "Model":
+        """Return a copy that takes one picture of any size, to be timed at this one."""
+        path = _copy(self.path, (1, self.shape[0], "height", "width"))
+        return Model(path, (self.shape[0], height, width))
+
+
+def given(options: Options) -> dict[str, Model]:
+    return {path.stem: _from_file(path, tuple(options.shape or ())) for path in options.model}
+
+
+def known(options: Options) -> dict[str, Model]:
+    """Return every network at hand, by name."""
+    return {"face": face(options.data)} | _published(options.data) | given(options)
 
 
 def face(data: Path | None) -> Model:
@@ -23,7 +42,7 @@ def face(data: Path | None) -> Model:
     return Model(path, (3, 128, 128))
 
 
-def published(data: Path | None) -> dict[str, Model]:
+def _published(data: Path | None) -> dict[str, Model]:
     """Return the data folder's networks that take one picture."""
     if data is None:
         return {}
@@ -35,31 +54,47 @@ def published(data: Path | None) -> dict[str, Model]:
     }
 
 
-def from_file(path: Path, shape: list[int] | None) -> Model:
+@functools.cache
+def _from_file(path: Path, shape: tuple[int, ...]) -> Model:
     inputs = _inputs(onnx.load(path).graph)
     if len(inputs) != 1:
         raise SystemExit(f"{path} has {len(inputs)} inputs, and the benchmark feeds one")
-    shape = shape or [dim.dim_value for dim in inputs[0].type.tensor_type.shape.dim[1:]]
+    shape = shape or tuple(dim.dim_value for dim in inputs[0].type.tensor_type.shape.dim[1:])
     if min(shape, default=0) < 1:
         raise SystemExit(f"{path} leaves its input size open: give --shape")
-    return Model(path.resolve(), tuple(shape))
+    return Model(path.resolve(), shape)
 
 
-def static_copy(model: Model, batch: int) -> Path:
+def static_copy(model: Model, batch: int = 1) -> Path:
     """Return a float32 copy with a fixed input shape, which lets the peers optimise the most."""
-    proto = onnx.load(model.path)
+    return _copy(model.path, (batch, *model.shape))
+
+
+def with_denormals(model: Model) -> Model:
+    """Return a copy in which every other filter has decayed into denormal numbers."""
+    proto = onnx.load(static_copy(model))
+    for tensor in proto.graph.initializer:
+        if len(tensor.dims) == 4:
+            weights = numpy_helper.to_array(tensor).copy()
+            weights[::2] = np.copysign(1e-40, weights[::2])
+            tensor.CopyFrom(numpy_helper.from_array(weights, tensor.name))
+    return Model(_store(proto), model.shape)
+
+
+@functools.cache
+def _copy(path: Path, shape: tuple[int | str, ...]) -> Path:
+    proto = onnx.load(path)
     graph = proto.graph
     (source,) = _inputs(graph)
     # Weights that are listed as inputs could be overridden, so ONNX Runtime would not fold them.
     graph.ClearField("input")
     proto.ir_version = max(proto.ir_version, 4)
-    shape = (batch, *model.shape)
     graph.input.append(helper.make_tensor_value_info(source.name, TensorProto.FLOAT, shape))
     graph.ClearField("value_info")
     for output in graph.output:
         output.type.tensor_type.ClearField("shape")
     _widen_float16(graph)
-    if batch > 1:
+    if shape[0] != 1:
         _open_reshapes(graph)
     if any(opset.domain == "" and opset.version < 13 for opset in proto.opset_import):
         # Some converters misread the older Softmax and Upsample.

@@ -1,120 +1,138 @@
-"""Results as Markdown."""
+"""Results as text and as Markdown."""
 
-import os
-import platform
 import statistics
 import textwrap
-from collections.abc import Callable, Sequence
-from importlib import metadata
-from pathlib import Path
+from collections.abc import Callable, Iterable, Sequence
 
-from benchmarks.contest import Entry, Result
-from benchmarks.memory import Usage
-from benchmarks.worker import EngineError, Job, run_once
+from benchmarks.results import OURS, Entry, Result, family
 
-LIBRARIES = [
-    "cycnn",
-    "numpy",
-    "onnxruntime",
-    "openvino",
-    "ncnn",
-    "pnnx",
-    "mnn",
-    "opencv-python-headless",
-    "torch",
-]
+TITLES = {
+    "onnxruntime": "ONNX Runtime",
+    "openvino": "OpenVINO",
+    "mnn": "MNN",
+    "opencv": "OpenCV",
+    "numpy": "NumPy",
+    "torch": "PyTorch",
+    "plain": "the plain loop",
+}
 
 
-def describe(module: str) -> str:
-    """Return what an engine says of the kernels that it picked here."""
-    try:
-        return run_once(Job(module, "describe"))
-    except EngineError as error:
-        return error.args[0]
+def title(engine: str) -> str:
+    return TITLES.get(family(engine), family(engine))
 
 
-def _cpu() -> str:
-    lines = Path("/proc/cpuinfo").read_text().split("\n\n")[0].splitlines()
-    info = {key.strip(): value.strip() for key, _, value in (s.partition(":") for s in lines)}
-    # A virtual machine's CPU name may not tell the generation. These numbers do, on x86 and Arm.
-    keys = ("cpu family", "model", "CPU implementer", "CPU part")
-    numbers = ", ".join(f"{key} {info[key]}" for key in keys if key in info)
-    return f"{info.get('model name', platform.machine())} ({numbers})"
+def threads_text(threads: int | None) -> str:
+    return "1 thread" if threads == 1 else f"{threads or 'default'} threads"
 
 
-def _version(library: str) -> str:
-    try:
-        return metadata.version(library)
-    except metadata.PackageNotFoundError:
-        return "not installed"
+def duration(seconds: float) -> str:
+    for scale, unit in ((1e6, "µs"), (1e3, "ms")):
+        if (value := float(f"{seconds * scale:.3g}")) < 1000:
+            return f"{value:g} {unit}"
+    return f"{seconds:.3g} s"
 
 
-def heading() -> None:
-    versions = ", ".join(f"{library} {_version(library)}" for library in LIBRARIES)
-    print(f"# {_cpu()}, {len(os.sched_getaffinity(0))} cores\n")
-    print(f"- cycnn's instruction set: {describe('cycnn')}")
-    print(f"- Python {platform.python_version()}, {versions}")
-    print("- Times are medians. The ratio is the fastest peer's time over cycnn's in the same")
-    print("  round: the median, then the range. Above 1, cycnn is faster.\n", flush=True)
+def megabytes(size: float) -> str:
+    return f"{size / 1e6:.0f} MB"
 
 
-def section(title: str, text: str) -> None:
-    print(f"## {title}\n\n{text}\n", flush=True)
+def is_loss(ratio: float) -> bool:
+    """Tell whether a ratio is below 1 as it is printed."""
+    return round(ratio, 2) < 1
 
 
-def _table(results: Sequence[Result], headers: list[str], cells: list[list[str]]) -> None:
-    rows = [["case", "threads", *headers]]
-    rows += [[r.name, str(r.threads or "all"), *c] for r, c in zip(results, cells, strict=True)]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    rows.insert(1, ["-" * width for width in widths])
-    for row in rows:
-        print("|", " | ".join(map(str.ljust, row, widths)), "|")
-    print(flush=True)
+def ratio_text(ratio: float | None) -> str:
+    """Return a ratio, in bold if it is a loss."""
+    if ratio is None:
+        return "-"
+    return f"**{ratio:.2f}x**" if is_loss(ratio) else f"{ratio:.2f}x"
 
 
-def _cells(result: Result, show: Callable[[Entry], str]) -> list[str]:
-    return [
-        entry.error.args[0] if entry.error else show(entry) for entry in result.entries.values()
-    ]
+def cell(
+    result: Result,
+    engine: str | None = OURS,
+    show: Callable[[Entry], str] = lambda entry: duration(entry.time),
+) -> str:
+    """Return one of an engine's figures, or the word for why it has none."""
+    if engine not in result.entries:
+        return "-"
+    entry = result.entries[engine]
+    return entry.error[0] if entry.error else show(entry)
 
 
-def _duration(entry: Entry) -> str:
-    seconds = statistics.median(entry.times)
-    scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "µs")
-    return f"{seconds * scale:.4g} {unit}"
+def versus(result: Result) -> list[str]:
+    """Return our time, the fastest peer's time and name, and the ratio."""
+    peer = result.fastest_peer()
+    theirs = f"{cell(result, peer)} {title(peer)}" if peer else "-"
+    return [cell(result), theirs, ratio_text(result.ratio())]
 
 
-def _verdict(result: Result) -> list[str]:
-    ratio = "-"
+def peaks(result: Result, field: str) -> list[str]:
+    """Return one field of our memory use, and the lowest among the peers."""
+    theirs = [getattr(entry.memory, field) for entry in result.peers().values()]
+    ours = cell(result, OURS, lambda entry: megabytes(getattr(entry.memory, field)))
+    return [ours, megabytes(min(theirs)) if theirs else "-"]
+
+
+def table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """Return a Markdown table, or nothing if it has no rows."""
+    lines = [f"| {' | '.join(row)} |" for row in (headers, ["---"] * len(headers), *rows)]
+    return "\n".join(lines) if len(lines) > 2 else ""
+
+
+def grouped(results: Iterable[Result], key: Callable[[Result], object]) -> dict[object, list]:
+    groups: dict[object, list[Result]] = {}
+    for result in results:
+        groups.setdefault(key(result), []).append(result)
+    return groups
+
+
+def by_threads(
+    results: Sequence[Result],
+    subject: str,
+    headers: Sequence[str] = ("fastest peer", "ratio"),
+    cells: Callable[[Result], list[str]] = versus,
+) -> str:
+    """Return a table with a row for each case, and a set of columns for each thread count."""
+    counts = grouped(results, lambda result: result.threads)
+    top = [text for count in counts for text in (threads_text(count), *headers)]
+    rows = grouped(results, lambda result: result.facts.get("label", result.name))
+    body = [[name, *(text for r in row for text in cells(r))] for name, row in rows.items()]
+    return "\n\n".join(filter(None, [table([subject, *top], body), gaps(results)]))
+
+
+def gaps(results: Iterable[Result]) -> str:
+    """Say which engines dropped out, and where. The reasons stay out, as they may name files."""
+    cases: dict[str, dict[str, None]] = {}
+    for result in results:
+        for engine, entry in result.entries.items():
+            if entry.error:
+                who = engine if "-" in engine else title(engine)
+                cases.setdefault(f"{who} ({entry.error[0]})", {})[result.name] = None
+    text = " ".join(
+        f"No time for {who}: {', '.join(f'`{name}`' for name in names)}."
+        for who, names in cases.items()
+    )
+    return textwrap.fill(text, 100, break_on_hyphens=False)
+
+
+def summary(subject: str, groups: dict[str, Sequence[Result]]) -> str:
+    """Return a table of each group's geometric mean, extremes and losses."""
+    rows = []
+    for name, results in groups.items():
+        if ratios := [ratio for result in results if (ratio := result.ratio())]:
+            figures = statistics.geometric_mean(ratios), min(ratios), max(ratios)
+            losses = f"{sum(map(is_loss, ratios))} of {len(ratios)}"
+            rows.append([name, *map(ratio_text, figures), losses])
+    return table([subject, "geometric mean", "worst", "best", "slower than the peer"], rows)
+
+
+def progress(result: Result) -> str:
+    """Return every engine's time, the ratio with its range, and the reason for each gap."""
+    line = f"- {result.name}, {threads_text(result.threads)}: "
+    line += ", ".join(f"{engine} {cell(result, engine)}" for engine in result.entries)
     if ratios := result.ratios():
-        ratio = f"{statistics.median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f})"
-    return [result.fastest_peer() or "-", ratio]
-
-
-def _notes(result: Result) -> list[str]:
-    notes = []
-    if result.unchecked:
-        notes.append(f"outputs UNCHECKED, as the reference did not run: {result.unchecked}")
-    for name, entry in result.entries.items():
-        if entry.error:
-            notes.append(f"{name} {entry.error.args[0]}: {entry.error.args[1]}")
-    return [textwrap.shorten(f"- {result.name}, {note}", 240) for note in notes]
-
-
-def times(results: Sequence[Result]) -> None:
-    """Print each engine's time, and the reason for every gap."""
-    headers = [*results[0].entries, "fastest peer", "ratio"]
-    _table(results, headers, [_cells(r, _duration) + _verdict(r) for r in results])
-    if notes := dict.fromkeys(note for result in results for note in _notes(result)):
-        print(*notes, "", sep="\n", flush=True)
-
-
-def memory(results: Sequence[Result], caption: str, pick: Callable[[Usage], list[int]]) -> None:
-    """Print the figures that `pick` takes from each engine's memory use."""
-
-    def show(entry: Entry) -> str:
-        assert entry.memory is not None
-        return " / ".join(f"{size / 1e6:.1f}" for size in pick(entry.memory))
-
-    print(f"{caption}\n")
-    _table(results, list(results[0].entries), [_cells(result, show) for result in results])
+        line += f"; {ratio_text(result.ratio())} ({min(ratios):.2f} to {max(ratios):.2f})"
+    errors = {engine: entry.error for engine, entry in result.entries.items() if entry.error}
+    reasons = [f"  - {name}: {textwrap.shorten(why, 200)}" for name, (_, why) in errors.items()]
+    return "\n".join([line, *reasons])

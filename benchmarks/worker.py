@@ -1,7 +1,9 @@
 """A process that holds one engine, and is stopped whenever it is not being timed."""
 
+import gc
 import importlib
 import os
+import resource
 import signal
 import statistics
 import subprocess
@@ -17,6 +19,7 @@ from typing import Any
 from benchmarks import memory
 
 ROOT = Path(__file__).resolve().parent.parent
+LONG_CALL = 0.1  # Seconds. Such a call gains nothing from what the last one left in the caches.
 
 
 @dataclass(frozen=True)
@@ -66,8 +69,8 @@ class Worker:
         """Prepare the job, and return its first output."""
         return self._ask("start", job)
 
-    def time(self, seconds: float) -> float:
-        """Return the median time of a call during one turn. Zero seconds is one call."""
+    def time(self, seconds: float) -> tuple[float, float]:
+        """Return a turn's median time of a call, and the cores kept busy. Zero is one call."""
         return self._ask("time", seconds)
 
     def memory(self) -> memory.Usage:
@@ -103,31 +106,45 @@ def run_once(job: Job) -> Any:
         worker.close()
 
 
+def _cpu_time() -> float:
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return time.process_time() + children.ru_utime + children.ru_stime
+
+
 class Server:
     """The worker's side of each request that `Worker` makes."""
 
     call: Callable[[], Any]
     after_import: int
+    last_time: float
 
     def start(self, job: Job) -> Any:
+        vars(self).pop("call", None)  # An earlier job's threads and memory go first.
+        gc.collect()
         module = importlib.import_module(f"benchmarks.engines.{job.module}")
+        gc.freeze()  # Collecting is slow while it has to walk a large library.
         self.after_import = memory.resident()
         self.call = getattr(module, job.function)(*job.args)
-        return self.call()
+        began = time.perf_counter()
+        output = self.call()
+        self.last_time = time.perf_counter() - began
+        return getattr(module, "export", lambda same: same)(output)
 
-    def time(self, seconds: float) -> float:
+    def time(self, seconds: float) -> tuple[float, float]:
         call, clock = self.call, time.perf_counter
         # The other engines' turns have emptied the caches.
         deadline = clock() + seconds / 4
-        while clock() < deadline:
+        while self.last_time < LONG_CALL and clock() < deadline:
             call()
         times: list[float] = []
-        deadline = clock() + seconds
-        while not times or clock() < deadline:
+        began, cpu = clock(), _cpu_time()
+        while not times or clock() < began + seconds:
             start = clock()
             call()
             times.append(clock() - start)
-        return statistics.median(times)
+        cores = (_cpu_time() - cpu) / (clock() - began)
+        self.last_time = statistics.median(times)
+        return self.last_time, cores
 
     def memory(self) -> memory.Usage:
         return memory.usage(self.after_import)

@@ -6,12 +6,13 @@ from pathlib import Path
 import numpy as np
 
 import cycnn
+from benchmarks.layers import Layer
 from benchmarks.networks import Network, seeded
 from cycnn import kernels, nn, ops
 
 
 def describe() -> Callable[[], str]:
-    return kernels.isa
+    return lambda: f"{cycnn.__version__}, {kernels.isa()} kernels"
 
 
 def inference(path: Path, x: np.ndarray, threads: int) -> Callable[[], Sequence[np.ndarray]]:
@@ -27,6 +28,13 @@ def gemm(a: np.ndarray, b: np.ndarray, threads: int) -> Callable[[], list[np.nda
     return lambda: [ops.gemm(a, b)]
 
 
+def packed_product(a: np.ndarray, b: np.ndarray, threads: int) -> Callable[[], list[np.ndarray]]:
+    cycnn.set_num_threads(threads)
+    linear = nn.Linear(*b.shape, bias=False)
+    linear.load_state_dict({"weight": b.T})
+    return lambda: [linear(a)]
+
+
 def training(network: Network, threads: int) -> Callable[[], list[float]]:
     from cycnn import optim
 
@@ -36,3 +44,16 @@ def training(network: Network, threads: int) -> Callable[[], list[float]]:
     trainer = cycnn.Trainer(model, optim.Adam(lr=1e-3))
     x, labels = network.data()
     return lambda: [trainer.step(x, next(labels))]
+
+
+def layer(spec: Layer, way: str, x: np.ndarray, threads: int) -> Callable[[], list[np.ndarray]]:
+    cycnn.set_num_threads(threads)
+    module = spec.build(nn).astype(x.dtype)
+    module.load_state_dict(seeded(module.state_dict()))
+    if way == "ops":
+        function, operands = getattr(ops, spec.function), spec.bind(module.state_dict())
+        return lambda: [function(x, *operands)]
+    if way == "nn":
+        return lambda: [module(x)]
+    dy = spec.upstream(module.output_shape(x.shape))
+    return lambda: [module(x, training=True), module.backward(dy), *module.gradients().values()]

@@ -3,30 +3,17 @@
 import csv
 import itertools
 import tempfile
-from dataclasses import replace
+from collections.abc import Iterator
 from pathlib import Path
 
-import cv2
-import numpy as np
-
-from benchmarks import contest, models, report
+from benchmarks import contest, models, pictures, report
 from benchmarks.options import Options
+from benchmarks.results import Result
 from benchmarks.worker import EngineError, Job
-
-ENGINES = ("cycnn", "plain-loop")
-ROUNDS = 3
 
 
 def names(options: Options) -> list[str]:
     return ["folder"]
-
-
-def _jpegs(data: Path | None) -> list[bytes]:
-    if data:
-        return [path.read_bytes() for path in sorted((data / "faces").rglob("*.jpg"))]
-    # Enlarged noise compresses, and so decodes, more like a photograph than plain noise does.
-    noise = np.random.default_rng(0).integers(256, size=(100, 16, 16, 3), dtype=np.uint8)
-    return [cv2.imencode(".jpg", cv2.resize(small, (250, 250)))[1].tobytes() for small in noise]
 
 
 def _labels(output: bytes) -> list[tuple[str, str]]:
@@ -40,24 +27,34 @@ def _check_labels(output: bytes, expected: bytes) -> None:
         raise EngineError("wrong", f"{differing} of {len(pairs)} rows differ in file or label")
 
 
-def run(names: list[str], options: Options) -> list[contest.Result]:
-    kind = "portraits" if options.data else "synthetic pictures"
-    text = f"Wall time from process start, on {options.pictures:,} {kind} (250x250 JPEG)."
-    report.section("Classify a folder", f"{text} The plain loop is OpenCV and ONNX Runtime.")
+def case(name: str, folder: Path, options: Options) -> contest.Case:
     model = str(models.face(options.data).path)
+    ours = ["-m", "cycnn", "classify", str(folder), "--model", model, "--preprocess", "unit"]
+    ours += ["--labels", "background,face", "--format", "csv"]
+    jobs = {
+        "cycnn": Job("command", "python", tuple(ours)),
+        "plain-loop": Job("command", "python", ("-m", "benchmarks.plain_loop", str(folder), model)),
+    }
+    # The run that is checked also fills the page cache, so a turn is one run.
+    return contest.Case(name, None, jobs, jobs["plain-loop"], _check_labels, rounds=3, seconds=0)
+
+
+def run(names: list[str], options: Options) -> Iterator[Result]:
+    if options.data:
+        jpegs = [path.read_bytes() for path in sorted((options.data / "faces").rglob("*.jpg"))]
+    else:
+        jpegs = pictures.synthetic(100, 250, 250)
+    label = f"{options.pictures:,} {'portraits' if options.data else 'synthetic pictures'}"
     with tempfile.TemporaryDirectory() as folder:
-        jpegs = itertools.cycle(_jpegs(options.data))
-        for number in range(options.pictures):
-            Path(folder, f"{number:08}.jpg").write_bytes(next(jpegs))
-        ours = ["cycnn", "classify", folder, "--model", model, "--preprocess", "unit"]
-        ours += ["--labels", "background,face", "--format", "csv"]
-        jobs = {
-            "cycnn": Job("command", "module", tuple(ours)),
-            "plain-loop": Job("command", "module", ("benchmarks.plain_loop", folder, model)),
-        }
-        case = contest.Case("folder", None, jobs, jobs["plain-loop"], _check_labels)
-        # The run that is checked also fills the page cache, so a turn is one run.
-        results = [contest.hold(case, replace(options, rounds=options.rounds or ROUNDS, seconds=0))]
-    report.times(results)
-    report.memory(results, "Peak resident memory in MB.", lambda usage: [usage.largest_child])
-    return results
+        pictures.fill(Path(folder), jpegs, options.pictures)
+        for result in contest.hold([case("folder", Path(folder), options)], options):
+            result.facts = {"label": label}
+            yield result
+
+
+def tables(results: list[Result]) -> dict[str, str]:
+    headers = ["pictures", "cycnn", "peer", "ratio", "peak memory", "the plain loop"]
+    rows = [
+        [r.facts["label"], *report.versus(r), *report.peaks(r, "largest_child")] for r in results
+    ]
+    return {"classify": report.table(headers, rows)}

@@ -1,31 +1,23 @@
 """One forward pass of an ONNX file, NumPy in and NumPy out."""
 
+import textwrap
 from collections.abc import Iterator
 
-import numpy as np
-
-from benchmarks import contest, models, report
+from benchmarks import contest, floor, models, report
 from benchmarks.options import Options
+from benchmarks.results import OURS, Result
 from benchmarks.worker import Job
 
 ENGINES = ("cycnn", "onnxruntime", "openvino", "ncnn", "mnn", "opencv")
 
 
-def _models(options: Options) -> dict[str, models.Model]:
-    given = {path.stem: models.from_file(path, options.shape) for path in options.model}
-    face = {"face": models.face(options.data)}
-    if options.only:
-        return face | models.published(options.data) | given
-    return given or face
-
-
 def names(options: Options) -> list[str]:
-    return list(_models(options))
+    return list(models.known(options) if options.only else models.given(options) or ["face"])
 
 
-def _cases(name: str, model: models.Model, options: Options) -> Iterator[contest.Case]:
-    x = np.random.default_rng(0).random((options.batch, *model.shape), dtype=np.float32)
-    single, batched = models.static_copy(model, 1), models.static_copy(model, options.batch)
+def cases(name: str, model: models.Model, batch: int, options: Options) -> Iterator[contest.Case]:
+    x = model.sample(batch)
+    single, batched = models.static_copy(model), models.static_copy(model, batch)
     paths = dict.fromkeys(ENGINES, batched) | {"cycnn": model.path, "ncnn": single}
     reference = Job("onnxruntime", "reference", (single, x))
     for threads in options.threads:
@@ -33,13 +25,27 @@ def _cases(name: str, model: models.Model, options: Options) -> Iterator[contest
         yield contest.Case(name, threads, jobs, reference)
 
 
-def run(names: list[str], options: Options) -> list[contest.Result]:
-    text = f"Batch {options.batch}, float32, NumPy in and out."
-    if options.data is None and "face" in names:
-        text += " The face network has random weights."
-    report.section("Inference", text)
-    known = _models(options)
-    cases = (case for name in names for case in _cases(name, known[name], options))
-    results = [contest.hold(case, options) for case in cases]
-    report.times(results)
-    return results
+def run(names: list[str], options: Options) -> Iterator[Result]:
+    known, peak = models.known(options), floor.peak(options)
+    for name in names:
+        facts = {"multiplies": floor.multiplies(known[name]) * options.batch, "peak": peak}
+        for result in contest.hold(cases(name, known[name], options.batch, options), options):
+            result.facts = facts
+            yield result
+
+
+def tables(results: list[Result]) -> dict[str, str]:
+    rate, product = max(tuple(result.facts["peak"]) for result in results)
+
+    def cells(result: Result) -> list[str]:
+        least = result.facts["multiplies"] / (rate * result.threads)
+        share = report.cell(result, OURS, lambda entry: f"{least / entry.time:.0%}")
+        return [*report.versus(result), share if least else "-"]
+
+    peak = f"The peak here is {2e-9 * rate:.0f} GFLOP/s a core, reached on {product}."
+    return {
+        "inference": report.by_threads(
+            results, "network", ["fastest peer", "ratio", "floor"], cells
+        ),
+        "peak": textwrap.fill(peak, 100),
+    }

@@ -1,11 +1,13 @@
 """One Adam step: forward, cross-entropy, backward and update."""
 
+from collections.abc import Iterator
+
 from benchmarks import contest, report
 from benchmarks.networks import NETWORKS
 from benchmarks.options import Options
+from benchmarks.results import Result
 from benchmarks.worker import Job
 
-ENGINES = ("cycnn", "torch-nchw", "torch-channels-last", "torch-tuned-malloc")
 # By default glibc hands PyTorch's large buffers back after each step, and faults them in again.
 KEEP_MEMORY = (("MALLOC_TRIM_THRESHOLD_", "4000000000"), ("MALLOC_MMAP_MAX_", "0"))
 
@@ -22,14 +24,19 @@ def _case(name: str, threads: int) -> contest.Case:
         "torch-channels-last": Job("torch", "training", (network, threads, True)),
         "torch-tuned-malloc": Job("torch", "training", (network, threads, True), KEEP_MEMORY),
     }
-    title = f"{name}, batch {network.shape[0]}"
-    return contest.Case(title, threads, jobs, reference=jobs["torch-nchw"])
+    facts = {"label": f"{name}, batch {network.shape[0]}"}
+    return contest.Case(name, threads, jobs, jobs["torch-nchw"], facts=facts)
 
 
-def run(names: list[str], options: Options) -> list[contest.Result]:
-    report.section("Training", "One Adam step with cross-entropy, float32, from the same weights.")
-    results = [contest.hold(_case(name, n), options) for name in names for n in options.threads]
-    report.times(results)
-    caption = "Peak resident memory in MB: in total / above that after importing the library."
-    report.memory(results, caption, lambda usage: [usage.peak, usage.above_import])
-    return results
+def run(names: list[str], options: Options) -> Iterator[Result]:
+    return contest.hold((_case(name, n) for name in names for n in options.threads), options)
+
+
+def tables(results: list[Result]) -> dict[str, str]:
+    peaks = {r.facts["label"]: report.peaks(r, "peak") for r in results}  # the last thread count's
+    return {
+        "training": report.by_threads(results, "network", ["peer", "ratio"]),
+        "training_memory": report.table(
+            ["network", "peak memory", "PyTorch"], [[name, *row] for name, row in peaks.items()]
+        ),
+    }
