@@ -12,10 +12,20 @@ project = "cycnn"
 copyright = "the cycnn authors"
 release = cycnn.__version__
 
-extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
+extensions = ["myst_nb", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 exclude_patterns = ["_build"]
 html_theme = "furo"
+html_title = f"cycnn {release}"
+html_static_path = ["_static"]
+html_css_files = ["manual.css"]
 myst_heading_anchors = 3
+
+nb_execution_mode = "force"
+nb_execution_in_temp = True
+nb_execution_raise_on_error = True
+nb_execution_show_tb = True
+nb_execution_timeout = 300  # seconds a cell
+nb_merge_streams = True
 
 default_role = "py:obj"
 autodoc_default_options = {"members": True}

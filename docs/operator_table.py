@@ -13,7 +13,7 @@ INTRODUCTION = """\
 # ONNX operators
 
 `cycnn.load` reads these {count} operators, from opset 7 on. It refuses any other operator or
-attribute, and any value outside those in brackets. [ONNX models](onnx.md) lists the other limits.
+attribute, and any value outside those in brackets. There are some other [limits](limits.md) too.
 
 A *setting* is an input, counted from 0, that must follow from constants and shapes alone.
 
