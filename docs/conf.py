@@ -47,5 +47,11 @@ class CommandHelp(Directive):
         return [nodes.literal_block(text, text, language="text")]
 
 
+def skip_tuple_fields(app, what, name, member, skip, options):
+    """Python documents each as "Alias for field number N"."""
+    return (member.__doc__ or "").startswith("Alias for field number") or None
+
+
 def setup(app):
+    app.connect("autodoc-skip-member", skip_tuple_fields)
     app.add_directive("command-help", CommandHelp)
