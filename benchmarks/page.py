@@ -10,7 +10,7 @@ from benchmarks import cache, chart, report
 from benchmarks.options import Options
 from benchmarks.results import Result
 
-SUITES = ("inference", "wide", "layers", "training", "gemm", "classify")
+SUITES = ("inference", "wide", "layers", "training", "gemm", "classify", "startup", "deployment")
 #: The suites that race a peer in each row, as the overview names them.
 RACES = {
     "inference": "[Inference](#inference)",

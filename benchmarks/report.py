@@ -2,10 +2,12 @@
 
 import statistics
 import textwrap
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TypeVar
 
 from benchmarks.results import OURS, Entry, Result, family
 
+Key = TypeVar("Key")
 TITLES = {
     "onnxruntime": "ONNX Runtime",
     "openvino": "OpenVINO",
@@ -80,8 +82,8 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join(lines) if len(lines) > 2 else ""
 
 
-def grouped(results: Iterable[Result], key: Callable[[Result], object]) -> dict[object, list]:
-    groups: dict[object, list[Result]] = {}
+def grouped(results: Iterable[Result], key: Callable[[Result], Key]) -> dict[Key, list[Result]]:
+    groups: dict[Key, list[Result]] = {}
     for result in results:
         groups.setdefault(key(result), []).append(result)
     return groups
@@ -98,7 +100,14 @@ def by_threads(
     top = [text for count in counts for text in (threads_text(count), *headers)]
     rows = grouped(results, lambda result: result.facts.get("label", result.name))
     body = [[name, *(text for r in row for text in cells(r))] for name, row in rows.items()]
-    return "\n\n".join(filter(None, [table([subject, *top], body), gaps(results)]))
+    return f"{table([subject, *top], body)}\n\n{gaps(results)}".strip()
+
+
+def listing(
+    results: Sequence[Result], headers: Sequence[str], cells: Callable[[Result], list[str]]
+) -> str:
+    """Return a table with a row for each result."""
+    return f"{table(headers, map(cells, results))}\n\n{gaps(results)}".strip()
 
 
 def gaps(results: Iterable[Result]) -> str:
@@ -116,7 +125,7 @@ def gaps(results: Iterable[Result]) -> str:
     return textwrap.fill(text, 100, break_on_hyphens=False)
 
 
-def summary(subject: str, groups: dict[str, Sequence[Result]]) -> str:
+def summary(subject: str, groups: Mapping[str, Sequence[Result]]) -> str:
     """Return a table of each group's geometric mean, extremes and losses."""
     rows = []
     for name, results in groups.items():

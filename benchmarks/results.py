@@ -29,6 +29,10 @@ class Entry:
     def time(self) -> float:
         return statistics.median(self.times)
 
+    @property
+    def cores(self) -> float:
+        return statistics.median(self.busy_cores)
+
 
 @dataclass
 class Result:

@@ -1,5 +1,6 @@
 """cycnn, through its public interface."""
 
+import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import numpy as np
 import cycnn
 from benchmarks.layers import Layer
 from benchmarks.networks import Network, seeded
+from benchmarks.sizes import ever_new
 from cycnn import kernels, nn, ops
 
 
@@ -21,6 +23,24 @@ def inference(path: Path, x: np.ndarray, threads: int) -> Callable[[], Sequence[
     if isinstance(model(x), tuple):
         return lambda: model(x)
     return lambda: [model(x)]
+
+
+def new_sizes(path: Path, x: np.ndarray, threads: int) -> Callable[[], list[np.ndarray]]:
+    cycnn.set_num_threads(threads)
+    model, inputs = cycnn.load(path), ever_new(x)
+    return lambda: [model(next(inputs))]
+
+
+def paced(path: Path, x: np.ndarray, period: float) -> Callable[[], list[np.ndarray]]:
+    """Answer at each tick of a clock and sleep in between, with the default threads."""
+    model = cycnn.load(path)
+
+    def run() -> list[np.ndarray]:
+        y = model(x)
+        time.sleep(period - time.monotonic() % period)
+        return [y]
+
+    return run
 
 
 def gemm(a: np.ndarray, b: np.ndarray, threads: int) -> Callable[[], list[np.ndarray]]:

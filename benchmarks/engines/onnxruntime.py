@@ -6,13 +6,25 @@ from pathlib import Path
 import numpy as np
 import onnxruntime as ort
 
+from benchmarks.sizes import ever_new
+
 ort.set_default_logger_severity(3)  # Errors only: it warns of every unused weight.
 
 
-def inference(path: Path, x: np.ndarray, threads: int) -> Callable[[], list[np.ndarray]]:
+def _session(path: Path, threads: int) -> ort.InferenceSession:
     options = ort.SessionOptions()
     options.intra_op_num_threads = threads
-    session = ort.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    return ort.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+
+
+def new_sizes(path: Path, x: np.ndarray, threads: int) -> Callable[[], list[np.ndarray]]:
+    session, inputs = _session(path, threads), ever_new(x)
+    name = session.get_inputs()[0].name
+    return lambda: session.run(None, {name: next(inputs)})
+
+
+def inference(path: Path, x: np.ndarray, threads: int) -> Callable[[], list[np.ndarray]]:
+    session = _session(path, threads)
     feed = {session.get_inputs()[0].name: x}
     names = [output.name for output in session.get_outputs()]
     return lambda: session.run(names, feed)

@@ -3,6 +3,8 @@
 import textwrap
 from collections.abc import Iterator
 
+import numpy as np
+
 from benchmarks import contest, floor, models, report
 from benchmarks.options import Options
 from benchmarks.results import OURS, Result
@@ -15,14 +17,18 @@ def names(options: Options) -> list[str]:
     return list(models.known(options) if options.only else models.given(options) or ["face"])
 
 
+def reference(model: models.Model, x: np.ndarray) -> Job:
+    return Job("onnxruntime", "reference", (models.static_copy(model), x))
+
+
 def cases(name: str, model: models.Model, batch: int, options: Options) -> Iterator[contest.Case]:
     x = model.sample(batch)
     single, batched = models.static_copy(model), models.static_copy(model, batch)
     paths = dict.fromkeys(ENGINES, batched) | {"cycnn": model.path, "ncnn": single}
-    reference = Job("onnxruntime", "reference", (single, x))
+    answer = reference(model, x)
     for threads in options.threads:
         jobs = {engine: Job(engine, "inference", (paths[engine], x, threads)) for engine in ENGINES}
-        yield contest.Case(name, threads, jobs, reference)
+        yield contest.Case(name, threads, jobs, answer)
 
 
 def run(names: list[str], options: Options) -> Iterator[Result]:

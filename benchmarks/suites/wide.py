@@ -73,7 +73,7 @@ def _growth(name: str, options: Options) -> contest.Case:
         model = work.model(options)
         x = model.sample(work.batch)
         jobs[engine] = Job("cycnn", "inference", (model.path, x, threads))
-        references[engine] = Job("onnxruntime", "reference", (models.static_copy(model), x))
+        references[engine] = inference.reference(model, x)
     return contest.Case(name, threads, jobs, references, rounds=3)
 
 
