@@ -1,8 +1,13 @@
 """The errors that bad input raises. Each message names the file, layer or shape at fault."""
 
+from cycnn.text import printable
+
 
 class CycnnError(Exception):
     """The base of every error that cycnn raises on purpose."""
+
+    def __str__(self) -> str:
+        return printable(super().__str__())  # it quotes names from files, and a traceback prints it
 
 
 class ShapeError(CycnnError, ValueError):

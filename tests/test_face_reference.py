@@ -2,12 +2,12 @@
 
 import csv
 
-import cv2
 import numpy as np
 from safetensors.numpy import load_file
 from small_networks import face_network
 
 import cycnn
+from cycnn.vision import read_picture
 
 #: The published names of the layers, and their places in `face_network`.
 PLACES = {"classifier.0": 12} | {
@@ -17,9 +17,26 @@ PLACES = {"classifier.0": 12} | {
 }
 
 
-def network_input(path):
-    picture = cv2.resize(cv2.imread(str(path), cv2.IMREAD_COLOR_RGB), (128, 128))
-    return picture.transpose(2, 0, 1)[None] / np.float32(255)
+def taps(length):
+    """The two neighbours of each of 128 places along an axis, and their weights in 2048ths."""
+    places = ((np.arange(128) + 0.5) * (length / 128) - 0.5).astype(np.float32)
+    first = np.floor(places)
+    for step, weights in enumerate([1 - (places - first), places - first]):
+        yield (first + step).clip(0, length - 1).astype(int), np.rint(2048 * weights).astype("i4")
+
+
+def resized_as_on_x86(pixels):
+    """OpenCV's bilinear resize as it rounded for the listed logits. On Arm it rounds otherwise."""
+    height, width, _ = pixels.shape
+    wide = sum(pixels[:, at] * weights[:, None] for at, weights in taps(width)) >> 4
+    tall = sum(wide[at] * weights[:, None, None] >> 16 for at, weights in taps(height))
+    return ((tall + 2) >> 2).astype(np.uint8)
+
+
+def listed_pictures(data):
+    _, *rows = csv.reader((data / "face-reference/logits.csv").read_text().splitlines())
+    assert rows
+    return [(data / file, np.array(logits, float)) for file, *logits in rows]
 
 
 def test_logits_of_every_listed_picture(data):
@@ -29,10 +46,18 @@ def test_logits_of_every_listed_picture(data):
         state[f"{PLACES[layer]}.{weight}"] = array
     built.load_state_dict(state)
     models = {"ONNX": cycnn.load(folder / "face_binary_cls.onnx"), "Sequential": built}
-    _, *rows = csv.reader((folder / "logits.csv").read_text().splitlines())
-    assert rows
-    for file, *logits in rows:
-        x = network_input(data / file)
+    for file, logits in listed_pictures(data):
+        x = resized_as_on_x86(read_picture(file)).transpose(2, 0, 1)[None] / np.float32(255)
         for name, model in models.items():
-            error = np.abs(model(x)[0] - np.array(logits, float)).max()
-            assert error < 1e-3, f"{file} through {name}"
+            assert np.abs(model(x)[0] - logits).max() < 1e-3, f"{file} through {name}"
+
+
+def test_the_classifier_differs_by_the_rounding_of_its_resize_alone(data):
+    faces = cycnn.Classifier.load(data / "face-reference/face_binary_cls.onnx", preprocess="unit")
+    for file, logits in listed_pictures(data)[::10]:
+        pixels = read_picture(file)
+        own, listed = faces.recipe.fit(pixels), resized_as_on_x86(pixels)
+        assert np.abs(own.astype(int) - listed).max() <= 1
+        whole, fitted, exact = (p.probabilities for p in faces.predict([file, own, listed]))
+        np.testing.assert_array_equal(whole, fitted)
+        np.testing.assert_allclose(exact, np.exp(logits) / np.exp(logits).sum(), atol=1e-3)

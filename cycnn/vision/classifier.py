@@ -19,7 +19,7 @@ from cycnn.vision.network import PictureNetwork
 from cycnn.vision.prediction import Prediction
 from cycnn.vision.recipe import Recipe, as_recipe
 from cycnn.vision.sources import load_source
-from cycnn.vision.workers import map_chunks
+from cycnn.vision.workers import map_chunks, opencv_single_threaded
 
 Pictures: TypeAlias = FilePath | Pixels | Iterable[FilePath | Pixels]
 Outcome: TypeAlias = Prediction | PictureError
@@ -140,7 +140,8 @@ class Classifier:
 
     def model_input(self, pixels: Pixels) -> np.ndarray:
         """The batch of one that `model` is given for an RGB uint8 picture."""
-        return self._network.normalise(self.recipe.fit(_checked(pixels))[None])
+        with opencv_single_threaded():
+            return self._network.normalise(self.recipe.fit(_checked(pixels))[None])
 
     def _classify(self, items: Iterator[_Item]) -> list[Outcome]:
         """Decode a run of pictures and then classify them, so that each job keeps the caches."""

@@ -33,7 +33,7 @@ def map_chunks(
     threads = get_num_threads()
     first = list(islice(items, 2))
     items = chain(first, items)
-    with _opencv_single_threaded():
+    with opencv_single_threaded():
         if threads > 1 and len(first) > 1:
             yield from _on_threads(work, items, threads)
             return
@@ -90,7 +90,7 @@ def _on_threads(
 
 
 @contextmanager
-def _opencv_single_threaded() -> Iterator[None]:
+def opencv_single_threaded() -> Iterator[None]:
     """Keep OpenCV's own pool from competing with the workers. The setting is process-wide."""
     import cv2
 
@@ -98,7 +98,7 @@ def _opencv_single_threaded() -> Iterator[None]:
     if before <= 1:  # of overlapping streams, only the one that changed it puts it back
         yield
         return
-    cv2.setNumThreads(1)
+    cv2.setNumThreads(0)  # 1 would join its threads, which in a forked child never ends
     try:
         yield
     finally:

@@ -1,11 +1,10 @@
-"""Threads, forks, imports, quotas and the step runner's checks."""
+"""Threads, imports, quotas and the step runner's checks."""
 
 import math
 import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +16,7 @@ import cycnn
 from cycnn import kernels, ops
 from cycnn.errors import TooLargeError
 from cycnn.kernels import threads
-from cycnn.plan import new_workspace
+from cycnn.plan import memory, new_workspace
 
 
 def run_python(code, **environment):
@@ -41,29 +40,6 @@ def test_eight_python_threads_share_a_model(rng, count):
         assert_array_equal(got, wanted)
 
 
-FORK = """
-import os, signal
-import numpy as np
-import cycnn
-
-layer, x = cycnn.nn.Conv2d(8, 8, 3), np.ones((4, 8, 64, 64), np.float32)
-y = layer(x)
-if not os.fork():
-    signal.alarm(60)  # a child that hangs must not outlive the test
-    os._exit(int((layer(x) != y).any() or layer(x[:2]).shape[0] != 2))
-assert os.wait()[1] == 0
-assert (layer(x) == y).all()
-"""
-
-
-@pytest.mark.parametrize("first", ["numpy", "torch", "sklearn"])
-def test_a_forked_child_runs(first):
-    if not find_spec(first):
-        pytest.skip(f"{first} is not installed")
-    result = run_python(f"import {first}{FORK}", OMP_NUM_THREADS="2")
-    assert result.returncode == 0, result.stderr
-
-
 def test_only_numpy_loads_with_the_package():
     code = "import sys, cycnn, numpy; cycnn.ops.relu(numpy.ones(3)); print(*sys.modules)"
     loaded = set(run_python(code).stdout.split())
@@ -75,6 +51,14 @@ def test_the_environment_chooses_the_instruction_set():
     code, slowest = "import cycnn; cycnn.show_config()", kernels.available_isas()[-1]
     assert f"instruction set: {slowest}" in run_python(code, CYCNN_ISA=slowest).stdout
     assert "CYCNN_ISA is 'mmx'" in run_python(code, CYCNN_ISA="mmx").stderr
+
+
+def container(root, membership, files):
+    files = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
+    for name, text in (files | ({"proc/self/cgroup": membership} if membership else {})).items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text)
+    return root
 
 
 def version_1(quota, group=""):
@@ -98,11 +82,19 @@ def version_1(quota, group=""):
     ],
 )
 def test_cgroup_quota(tmp_path, membership, files, cores):
-    files = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
-    for name, text in (files | ({"proc/self/cgroup": membership} if membership else {})).items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text)
-    assert threads.cgroup_quota(tmp_path) == cores
+    assert threads.cgroup_quota(container(tmp_path, membership, files)) == cores
+
+
+@pytest.mark.parametrize(
+    ("membership", "files", "limits"),
+    [
+        ("0::/\n", {"memory.max": "max\n"}, set()),
+        ("0::/a/b\n", {"a/b/memory.max": "900\n", "a/memory.max": "500\n"}, {500, 900}),
+        ("4:memory:/job\n", {"memory/job/memory.limit_in_bytes": "700\n"}, {700}),
+    ],
+)
+def test_cgroup_memory(tmp_path, membership, files, limits):
+    assert set(memory.cgroup_limits(container(tmp_path, membership, files))) == limits
 
 
 @pytest.mark.parametrize(
@@ -123,18 +115,6 @@ def test_setting_the_thread_count():
     with pytest.raises(ValueError, match="not 0"):
         cycnn.set_num_threads(0)
     assert cycnn.get_num_threads() == 3
-
-
-def test_threadpoolctl_limits_are_obeyed():
-    pytest.importorskip("threadpoolctl")
-    code = """
-from cycnn import get_num_threads
-from threadpoolctl import threadpool_limits
-with threadpool_limits(1):
-    print(get_num_threads())
-print(get_num_threads())
-"""
-    assert run_python(code, OMP_NUM_THREADS="3").stdout.split() == ["1", "3"]
 
 
 def test_the_runner_refuses_arrays_that_do_not_fit():

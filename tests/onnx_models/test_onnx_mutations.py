@@ -15,7 +15,7 @@ import cycnn
 from cycnn.errors import CycnnError
 from cycnn.ops.exchange import IMPORTERS
 
-ROUNDS = int(os.environ.get("CYCNN_FUZZ_ROUNDS", "400"))
+ROUNDS = int(os.environ.get("CYCNN_MUTATIONS", "400"))
 INTEGERS = [-(2**63), -(2**31), -7, -2, -1, 0, 0, 1, 1, 2, 3, 4, 7, 2**40, 2**63 - 1]
 REALS = [np.nan, np.inf, -np.inf, -1.0, 0.0, 1e-30, 0.3, 1.0, 2.5, 1e30]
 WINDOW = {"kernel_shape": [2, 2], "strides": [1, 2], "pads": [1, 0, 0, 1], "dilations": [1, 2]}

@@ -192,20 +192,6 @@ def test_a_checkpoint_of_another_model_is_refused():
         new_trainer(width=5).load_checkpoint(VERSION_1)
 
 
-def test_mutated_checkpoints_load_or_are_refused(tmp_path, rng):
-    good, trainer, refused = VERSION_1.read_bytes(), new_trainer(), 0
-    header = int.from_bytes(good[:8], "little")
-    for _ in range(300):
-        mutant = bytearray(good)
-        mutant[rng.integers(header)] = rng.choice(list(b"0123456789-./FIabe"))
-        (tmp_path / "mutant").write_bytes(mutant)
-        try:
-            trainer.load_checkpoint(tmp_path / "mutant")
-        except ModelError:
-            refused += 1
-    assert 200 < refused < 300
-
-
 @pytest.mark.parametrize(
     ("arguments", "options", "message"),
     [

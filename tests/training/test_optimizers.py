@@ -158,3 +158,28 @@ def test_adam_counts_steps_from_when_a_layer_is_unfrozen(rng, tmp_path):
     for each in (first, resumed):
         each.step(x, targets)
     np.testing.assert_equal(resumed.model.state_dict(), first.model.state_dict())
+
+
+@pytest.mark.parametrize("through", ["one trainer", "another trainer", "a checkpoint"])
+def test_adam_does_not_count_the_steps_that_a_layer_sits_out(rng, tmp_path, through):
+    torch = pytest.importorskip("torch")
+    x, targets = rng.standard_normal((2, 9, 4))
+    model = nn.Sequential(nn.Linear(4, 4), nn.Tanh(), nn.Linear(4, 4)).astype(np.float64)
+    twin = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.Tanh(), torch.nn.Linear(4, 4))
+    twin.double().load_state_dict({k: torch.tensor(w) for k, w in model.state_dict().items()})
+    trainer = Trainer(model, optim.Adam(0.01), "mse")
+    theirs = torch.optim.Adam(twin.parameters(), 0.01)
+    for frozen in [False] * 2 + [True] * 9 + [False] * 2 + [True, False]:
+        model[0].freeze(frozen)
+        if through == "a checkpoint":
+            trainer.save_checkpoint(tmp_path / "run")
+            trainer = Trainer(model, optim.Adam(0.01), "mse")
+            trainer.load_checkpoint(tmp_path / "run")
+        aside = frozen and through == "another trainer"
+        (Trainer(model, trainer.optimizer, "mse") if aside else trainer).step(x, targets)
+        twin[0].requires_grad_(not frozen)
+        theirs.zero_grad()
+        torch.nn.functional.mse_loss(twin(torch.tensor(x)), torch.tensor(targets)).backward()
+        theirs.step()
+    for name, weight in model.state_dict().items():
+        np.testing.assert_allclose(weight, twin.state_dict()[name].numpy(), atol=1e-9)

@@ -101,3 +101,10 @@ def test_bad_folders(colours, damage, message):
 def test_a_folder_needs_a_recipe(colours):
     with pytest.raises(CycnnError, match="preprocess"):
         new_trainer().fit(colours)
+
+
+def test_links_back_up_mix_no_classes(colours):
+    before = PictureFolder(colours).files
+    for name, target in {"blue/up": "..", "again": ".", "outside": ".."}.items():
+        (colours / name).symlink_to(target)
+    assert PictureFolder(colours).files == before

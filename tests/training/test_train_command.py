@@ -105,3 +105,21 @@ def test_a_checkpoint_of_other_classes_is_refused(colours, tmp_path, capsys):
     assert out.count("resuming from") == 1
     assert "run: it was trained on other classes" in err
     assert not (tmp_path / "second.onnx").exists()
+
+
+class TwoOutputs(nn.Sequential):
+    def forward(self, x):
+        y = super().forward(x).mean((2, 3))
+        return y[:, :2], y[:, 2:]
+
+
+@pytest.mark.parametrize(
+    ("kind", "cause"), [(nn.Sequential, "(1, 6, 8, 8)"), (TwoOutputs, "has 2")]
+)
+def test_a_detector_takes_no_new_head(colours, tmp_path, capsys, kind, cause):
+    source, out = tmp_path / "boxes.onnx", tmp_path / "out.onnx"
+    cycnn.save(kind(nn.Conv2d(3, 4, 3), nn.ReLU(), nn.Conv2d(4, 6, 3)), source, (3, 12, 12))
+    assert train(colours, "--out", out, "--from", source, "--preprocess", "unit") == 2
+    message = capsys.readouterr().err
+    assert "boxes.onnx: only a classifier" in message
+    assert cause in message

@@ -1,4 +1,3 @@
-import csv
 from functools import partial
 
 import numpy as np
@@ -168,18 +167,14 @@ def test_nan_is_no_answer():
         Classifier(Broken(), preprocess=Recipe((2, 2))).predict(solid(1, 2, 3))
 
 
-def test_the_reference_face_model(data):
-    with open(data / "face-reference/logits.csv") as file:
-        rows = list(csv.DictReader(file))[::10]
-    faces = Classifier.load(data / "face-reference/face_binary_cls.onnx", preprocess="unit")
-    actual = [p.probabilities for p in faces.predict(data / row["file"] for row in rows)]
-    expected = softmax([[float(row["background"]), float(row["face"])] for row in rows])
-    np.testing.assert_allclose(actual, expected, atol=1e-3)
-
-
 def test_a_float64_model():
     model = nn.Sequential(nn.Conv2d(3, 2, 4), nn.Flatten())
     recipe, picture = Recipe(size=(4, 4), mean=(0.5,)), solid(51, 255, 102)
     (single,) = Classifier(model, preprocess=recipe).predict(picture)
     (double,) = Classifier(model.astype(np.float64), preprocess=recipe).predict(picture)
     np.testing.assert_allclose(double.probabilities, single.probabilities, atol=1e-5)
+
+
+def test_an_error_spells_out_control_characters(colours):
+    with pytest.raises(PictureError, match=r"^\\x1b\[2J\.jpg: No such file"):
+        colours.predict("\x1b[2J.jpg")

@@ -63,6 +63,18 @@ def test_every_format_obeys_the_limit(tmp_path, monkeypatch, form):
         read_picture(tmp_path / "a")
 
 
+@pytest.mark.parametrize("form", FORMS)
+def test_a_large_file_is_judged_by_its_header_first(tmp_path, monkeypatch, form):
+    (tmp_path / "a").write_bytes(encode(form))
+    monkeypatch.setattr(decoding, "_BLOCK", 32)
+    monkeypatch.setattr(decoding, "_LARGE_FILE", 32)
+    assert distance(read_picture(tmp_path / "a"), PIXELS) < 4
+    monkeypatch.setattr(decoding, "MAX_PIXELS", 48 * 80 - 1)
+    monkeypatch.setattr(decoding, "_decode", None)
+    with pytest.raises(PictureError, match="80x48 is over the limit"):
+        read_picture(tmp_path / "a")
+
+
 def test_the_limit_is_250_megapixels(tmp_path):
     data = bytearray(encode("png"))
     struct.pack_into(">II", data, 16, 20_000, 12_501)

@@ -54,3 +54,9 @@ def test_a_locked_folder_is_reported_and_passed(tmp_path, monkeypatch):
         patch.setattr(os, "scandir", scandir)
         items = [str(item) for item in find_pictures(tmp_path)]
     assert items == [f"{tmp_path}/locked: Permission denied", f"{tmp_path}/z.jpg"]
+
+
+def test_a_link_back_up_brings_in_no_neighbours(tmp_path):
+    make(tmp_path, "in/1.jpg", "other/2.jpg")
+    (tmp_path / "in/up").symlink_to("..")
+    assert found(tmp_path / "in") == ["1.jpg"]
