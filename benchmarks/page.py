@@ -11,13 +11,15 @@ from benchmarks.options import Options
 from benchmarks.results import Result
 
 SUITES = ("inference", "wide", "layers", "training", "gemm", "classify", "startup", "deployment")
-#: The suites that race a peer in each row, as the overview names them.
+#: The suites that race peers, as the overview names them.
 RACES = {
     "inference": "[Inference](#inference)",
     "wide": "[Batches and picture sizes](#batches-and-picture-sizes)",
     "layers": "[Single layers and calls](#single-layers)",
     "training": "[Training](#training)",
     "gemm": "[Matrix products](#matrix-products)",
+    "classify": "[A folder of pictures](#a-folder-of-pictures)",
+    "startup": "[First answers](#first-answers)",
 }
 IMAGENET = ("resnet18", "resnet50", "mobilenetv2_100", "mobilenetv3_small_100", "efficientnet_b0")
 TEMPLATE = Path(__file__).with_name("page.md")
