@@ -58,6 +58,22 @@ def test_a_forked_child_classifies_and_trains(script, first):
     script(code, OMP_NUM_THREADS="2", OPENCV_FOR_THREADS_NUM="2")
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
+def test_opencvs_threads_are_never_joined(script):
+    """In a forked child they are gone, and the wait for them often never ends."""
+    code = """
+    import os
+    import cv2, numpy as np
+    import cycnn
+
+    picture = cv2.resize(np.zeros((999, 999, 3), np.uint8), (1500, 1500))
+    before = set(os.listdir("/proc/self/task"))
+    cycnn.Classifier.load().predict(picture)
+    assert before <= set(os.listdir("/proc/self/task"))
+    """
+    script(code, OPENCV_FOR_THREADS_NUM="2")
+
+
 def with_spawn(function, items):
     with multiprocessing.get_context("spawn").Pool(1) as pool:
         return pool.map_async(function, items).get(300)
