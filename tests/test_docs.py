@@ -126,7 +126,7 @@ def test_dask_gives_the_results_of_one_process(tmp_path, rng):
     import cv2
     import psutil
 
-    for number in range(200):
+    for number in range(2500):
         os.makedirs(folder := tmp_path / str(number % 3), exist_ok=True)
         cv2.imwrite(str(folder / f"{number}.png"), rng.integers(0, 256, (9, 7, 3), np.uint8))
     (tmp_path / "1/broken.jpg").touch()
@@ -134,10 +134,10 @@ def test_dask_gives_the_results_of_one_process(tmp_path, rng):
     example = {"__name__": "example"}  # no module, so the workers get its functions by value
     exec((ROOT / "docs/examples/classify_with_dask.py").read_text("utf-8"), example)
     with example["local_cluster"]() as cluster, distributed.Client(cluster) as client:
-        spread = list(example["classify"](client, tmp_path, part_size=16))
+        spread = list(example["classify"](client, tmp_path))
         (tmp_path / "empty").mkdir()
         (nothing,) = example["classify"](client, tmp_path / "empty")
-        processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
+        processes = map(psutil.Process, [os.getpid(), *client.run(os.getpid).values()])
         sockets = [socket for process in processes for socket in process.net_connections()]
 
     def told(outcome):
@@ -145,7 +145,7 @@ def test_dask_gives_the_results_of_one_process(tmp_path, rng):
             return str(outcome)
         return outcome.file, outcome.label, outcome.probabilities.tobytes()
 
-    assert len(spread) == 201
+    assert len(spread) == 2501
     assert list(map(told, spread)) == list(map(told, cycnn.Classifier.load().stream(tmp_path)))
     assert "no pictures" in str(nothing)
     assert {s.laddr.ip for s in sockets if s.status == psutil.CONN_LISTEN} == {"127.0.0.1"}
