@@ -78,6 +78,10 @@ class Op:
         """The inputs that are only copied into the output, and so may be computed in place."""
         return ()
 
+    def source_view(self, node: Value, view: Any) -> Any:
+        """If it only renames its input's elements: the `plan.View` of that, given its own."""
+        return None
+
     def lower(self, node: Value, builder: Any) -> Any:
         """Add steps to a `plan.Builder`, and return the view that holds the result."""
         raise NotImplementedError(f"{self} has neither an expansion nor kernels")

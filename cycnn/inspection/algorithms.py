@@ -20,6 +20,8 @@ def kernel_of(step: Step) -> str:
 
 def algorithm_of(step: Step) -> str:
     kernel, ops = kernel_of(step), [value.op for value in step.values if value.op]
+    if kernel == "Chain":
+        return f"in bands: {'; '.join(map(algorithm_of, step.arguments[0]))}"
     if kernel == "Copy" or not ops:
         return kernel.lower()
     if kernel in ("Pointwise", "NumPy"):
@@ -39,7 +41,7 @@ def _core(kernel: str, op: Op) -> str:
     if isinstance(op, Winograd):
         return f"winograd F({op.tile}x{op.tile}, {taps})"
     stride = f" stride {shape_text(op.window.stride)}" if max(op.window.stride) > 1 else ""
-    return f"{'depthwise' if kernel == 'Stencil' and op.groups > 1 else 'direct'} {taps}{stride}"
+    return f"{'depthwise' if 1 < op.groups == op.outputs else 'direct'} {taps}{stride}"
 
 
 def _absorbed(op: Op) -> list[str]:

@@ -34,7 +34,8 @@ class StepTime(NamedTuple):
     Attributes
     ----------
     layer : str
-        The layer whose weights it reads, if it reads any.
+        The layer whose weights it reads, if it reads any. Layers that run together in bands of
+        rows are one step, named by the first and the last.
     kernel, algorithm : str
     shape : tuple of int
         That of its output.
@@ -161,7 +162,8 @@ def _work(steps: Sequence[Step]) -> list[int]:
 
 def _traffic(step: Step) -> int:
     """A step that fills a part of a buffer, as for a concatenation, is charged for that part."""
-    return sum(min(v.size * v.buffer.dtype.itemsize, v.buffer.nbytes) for v in set(step.views()))
+    views = {view for view in step.views() if view.buffer not in step.unplaced}
+    return sum(min(view.size * view.buffer.dtype.itemsize, view.buffer.nbytes) for view in views)
 
 
 def _layers(plan: Executable, graph: Recorded) -> list[str]:
@@ -171,5 +173,11 @@ def _layers(plan: Executable, graph: Recorded) -> list[str]:
     def weights(leaf: Value) -> Sequence[Parameter]:
         return [leaf] if isinstance(leaf, Parameter) else plan.sources.get(leaf, ())
 
-    read = [[p for v in step.values for x in v.inputs for p in weights(x)] for step in plan.steps]
-    return [owners[max(found, key=lambda p: p.size)] if found else "" for found in read]
+    def name(step: Step) -> str:
+        if step.kernel == "Chain":
+            names = [found for link in step.arguments[0] if (found := name(link))]
+            return " to ".join(dict.fromkeys([*names[:1], *names[-1:]]))
+        read = [p for value in step.values for x in value.inputs for p in weights(x)]
+        return owners[max(read, key=lambda p: p.size)] if read else ""
+
+    return list(map(name, plan.steps))

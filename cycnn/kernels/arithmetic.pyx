@@ -35,6 +35,17 @@ cdef inline vec exp(vec x) noexcept nogil:
     return madd(rest, splat(2), splat(2)) * half_scale
 
 
+cdef inline vec times_sigmoid(vec factor, vec x) noexcept nogil:
+    """A sigmoid is flat wherever e^-x is inexact, so float32 can take it as a plain power of 2."""
+    cdef vec power = x * splat(-math.M_LOG2E), rest = fraction(power), series
+    if sizeof(real) == 8:
+        return factor / (splat(1) + exp(-x))
+    # The minimax polynomial for 2^rest that is exact at 0. Its relative error is under 9e-8.
+    series = madd(madd(rest, splat(0.00186713045), splat(0.00901702952)), rest, splat(0.0557999137))
+    series = madd(madd(series, rest, splat(0.24016445)), rest, splat(0.693151312))
+    return factor / (splat(1) + scaled_by_whole(madd(series, rest, splat(1)), power))
+
+
 cdef inline vec tanh(vec x) noexcept nogil:
     cdef vec half_scale
     cdef vec rest = exp_parts(at_most(x + x, splat(40)), &half_scale)
@@ -108,11 +119,11 @@ cdef inline vec evaluate(Opcode opcode, vec a, vec b, vec c) noexcept nogil:
     elif opcode == LEAKY_RELU:
         return if_less(zero, a, a, a * b)
     elif opcode == SIGMOID:
-        return one / (one + exp(-a))
+        return times_sigmoid(one, a)
     elif opcode == TANH:
         return tanh(a)
     elif opcode == SILU:
-        return a / (one + exp(-a))
+        return times_sigmoid(a, a)
     elif opcode == GELU:
         return a * madd(erf(a * splat(math.M_SQRT1_2)), splat(0.5), splat(0.5))
     elif opcode == HARD_SIGMOID:

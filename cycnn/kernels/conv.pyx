@@ -4,6 +4,7 @@
 cdef class Conv(Kernel):
     """Takes weights in panels of [group, panel, filter row, column and channel, width].
 
+    A `depthwise` one has one group of panels, in which each lane reads a channel of its own.
     A task takes one `block` of output pixels and one of `splits` shares of the panels.
     """
 
@@ -13,22 +14,26 @@ cdef class Conv(Kernel):
     cdef Epilogue epilogue
     cdef Py_ssize_t[::1] taps
     cdef Py_ssize_t splits, starts_offset, targets_offset
+    cdef bint depthwise
 
-    def __init__(self, x, weights, out, epilogue, window, block, splits):
+    def __init__(self, x, weights, out, epilogue, bint depthwise, window, block, splits):
         groups = weights.shape[0]
+        inputs = 1 if depthwise else x.shape[3] // groups
         require(x.shape[3] % groups == 0 and out.shape[3] % groups == 0, "whole groups")
-        self.weights = panels_of(weights, out.shape[3] // groups)
+        self.weights = panels_of(weights, np.prod(window[0]) * inputs, out.shape[3] // groups)
+        require(not depthwise or (x.shape[3] == self.weights.columns == out.shape[3]
+                                  and self.weights.width <= 2 * LANES), "narrow panels")
         require(x.shape[0] == out.shape[0] and splits > 0, "equal batches")
         self.out = channels_last(out)
         self.epilogue = epilogue_of(out, epilogue)
         scale = 2 if self.epilogue.pooling else 1
         self.sweep = sweep_of(self, x, window, self.out.height * scale, self.out.width * scale,
-                              (block[0], block[1] * scale, block[2] * scale), NUMBERS)
-        self.taps = taps_of(&self.sweep, x.shape[3] // groups)
-        require(self.taps.shape[0] == 2 * self.weights.depth, "a weight for each tap")
+                              (block[0], block[1] * scale, block[2] * scale),
+                              self.weights.width if depthwise else NUMBERS)
+        self.taps = taps_of(&self.sweep, inputs, self.weights.fold)
         self.starts_offset = self.reserve(table_bytes(&self.sweep.grid))
         self.targets_offset = self.reserve(table_bytes(&self.sweep.grid))
-        self.splits = splits
+        self.splits, self.depthwise = splits, depthwise
         self.tasks = self.sweep.grid.blocks * splits
 
     cdef Epilogue tabulate(self, Product* product, Block block, const Frame* frame) noexcept nogil:
@@ -62,8 +67,8 @@ cdef class Conv(Kernel):
         if self.splits == 1 and task + 1 < self.tasks:
             block = block_at(&self.sweep.grid, task + 1)
             expect_input(ahead, &self.sweep, block, frame)
-            expect_output(ahead, &self.out, located(self.epilogue, frame),
-                          scaled(block, 1, 2 if self.epilogue.pooling else 1))
+            expect_output(ahead, &self.out, &self.epilogue,
+                          scaled(block, 1, 2 if self.epilogue.pooling else 1), frame)
         return paced(ahead, tiles)
 
     cdef void run(self, Py_ssize_t task, const Frame* frame) noexcept nogil:
@@ -72,16 +77,22 @@ cdef class Conv(Kernel):
         cdef const real* weights = locate(frame, self.weights.data)
         cdef Product product
         cdef Epilogue epilogue = self.tabulate(&product, block, frame)
-        cdef Image x = input_under(&self.sweep, block, 0, self.sweep.source.channels, frame)
+        cdef Image x = self.sweep.source
         cdef Py_ssize_t groups = self.weights.matrices, panels = groups * self.weights.count
         cdef Py_ssize_t index, group, panel
         cdef Lookahead ahead
         product.ahead = self.expect_next(&ahead, task, panels * tiles_in(product.rows), frame)
+        if not self.depthwise:
+            x = input_under(&self.sweep, block, 0, x.channels, frame)
         for index in range(share(panels, split, self.splits),
                            share(panels, split + 1, self.splits)):
             group, panel = index // self.weights.count, index % self.weights.count
             product.source = x.data + group * (x.channels // groups) * x.channel_step
             take_panel(&product, &self.weights, weights, group, panel)
+            if self.depthwise:
+                product.fold = LANEWISE
+                product.source = input_under(&self.sweep, block, panel * self.weights.width,
+                                             product.columns, frame).data
             product.epilogue = shifted(
                 epilogue, 0, group * self.weights.columns + panel * self.weights.width)
             multiply_deep(&product)
@@ -102,7 +113,7 @@ cdef class ConvGradient(Kernel):
     cdef Py_ssize_t[::1] taps, targets
     cdef Py_ssize_t groups, width, splits, pixels_offset, panel_offset
     cdef Py_ssize_t slice_depth
-    cdef bint dy_is_panel
+    cdef bint dense, dy_is_panel
 
     def __init__(self, x, dy, out, groups, width, window, block, splits):
         require(x.shape[3] % groups == 0 and dy.shape[3] % groups == 0, "whole groups")
@@ -118,7 +129,7 @@ cdef class ConvGradient(Kernel):
                 and self.out.count <= self.sweep.grid.blocks, "partial sums of the right shape")
         require(width % LANES == 0 and 0 < width <= TILE_VECTORS * LANES, "panels one tile wide")
         self.targets = offsets([self.out.width], [self.out.pixel_step])
-        self.groups, self.width, self.splits = groups, width, splits
+        self.groups, self.width, self.splits, self.dense = groups, width, splits, reads == NUMBERS
         # Few filter taps make few tiles, and only between tiles is memory asked for.
         self.slice_depth = 256 if self.out.width > 128 or reads else 64
         # Rows of a wide array would fall in a few cache sets.
@@ -141,13 +152,13 @@ cdef class ConvGradient(Kernel):
         cdef Block block
         cdef bint staged
         product.rows, product.targets, product.taps = self.out.width, &self.targets[0], pixels
-        product.upcoming = 0
+        product.upcoming, product.fold = 0, 1 if self.dense else LANEWISE
         for index in range(first, share(self.sweep.grid.blocks, chunk + 1, self.out.count)):
             expect_nothing(&ahead)
             if index + 1 < self.sweep.grid.blocks:
                 block = block_at(&self.sweep.grid, index + 1)
                 expect_input(&ahead, &self.sweep, block, frame)
-                expect_block(&ahead, &self.dy, locate(frame, self.dy.data), block)
+                expect_block(&ahead, &self.dy, self.dy.data, block, frame)
             block = block_at(&self.sweep.grid, index)
             staged = is_staged(&self.sweep, block)
             product.starts = &self.taps[product.rows if staged else 0]
@@ -212,4 +223,4 @@ cdef class DepthwiseGradient(ConvGradient):
             product.source = input_under(&self.sweep, block, channel, product.columns, frame).data
             product.epilogue = shifted(epilogue, 0, channel)
             self.take_dy(product, block, channel, frame)
-            multiply_lanewise(product)
+            multiply(product)

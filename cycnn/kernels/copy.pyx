@@ -15,6 +15,15 @@ cdef inline void copy_row(real* to, const real* source, Py_ssize_t count) noexce
     store(to + count - LANES, load(source + count - LANES))
 
 
+cdef inline void copy_every_other(real* to, const real* source, Py_ssize_t count) noexcept nogil:
+    """For a vector or more. Nothing is read past the last number wanted."""
+    cdef Py_ssize_t v, i
+    for v in range(ceil_div(count, LANES)):
+        i = min(v * LANES, count - LANES)
+        store(to + i, even_lanes(load(source + 2 * i),
+                                 load_some(source + 2 * i + LANES, LANES - 1)))
+
+
 cdef inline void fill_row(real* to, vec value, Py_ssize_t count) noexcept nogil:
     cdef Py_ssize_t i
     for i in range(count // LANES):
@@ -68,6 +77,9 @@ cdef void copy_plane(Plane to, Plane source, Py_ssize_t rows, Py_ssize_t columns
     elif to.column_step == 1 and source.column_step == 0:
         for r in range(rows):
             fill_row(to.data + r * to.row_step, splat(source.data[r * source.row_step]), columns)
+    elif to.column_step == 1 and source.column_step == 2 and columns >= LANES:
+        for r in range(rows):
+            copy_every_other(to.data + r * to.row_step, source.data + r * source.row_step, columns)
     elif to.column_step == 1 and source.row_step == 1 and min(rows, columns) > LANES // 4:
         transpose_plane(to.data, to.row_step, source.data, source.column_step, rows, columns)
     else:

@@ -75,6 +75,50 @@ cdef void activate(const Epilogue* epilogue, real* values, int vectors) noexcept
     operate(epilogue.activation, values, vectors, <real*>&first, <real*>&second, 0)
 
 
+cdef inline bint activate_if(Opcode known, int count, vec* sums,
+                             const Epilogue* epilogue) noexcept nogil:
+    cdef int i
+    if epilogue.activation != known:
+        return False
+    for i in range(count):
+        sums[i] = evaluate(known, sums[i], splat(epilogue.first), splat(epilogue.second))
+    return True
+
+
+cdef inline bint is_usual(Opcode activation) noexcept nogil:
+    """Whether `finish_tile` applies it in registers."""
+    return activation in (NOTHING, CLAMP, SILU, HARD_SWISH, LEAKY_RELU)
+
+
+cdef inline void finish_tile(int rows, int vectors, bint gaps, bint usual, vec* sums,
+                             const Epilogue* epilogue, const Py_ssize_t* targets,
+                             int last_lanes) noexcept nogil:
+    """Apply the addend, the activation and the gate. If that is `usual`, nothing is called."""
+    cdef const real* addend = epilogue.addend
+    cdef const real* gate = epilogue.gate
+    cdef real[MAX_SUMS * LANES] spilled
+    cdef int i, count = rows * vectors
+    if addend:
+        for i in range(count):
+            sums[i] = sums[i] + beside(addend, i, vectors, gaps, targets, last_lanes)
+    if epilogue.activation == CLAMP:
+        clamp_tile(count, sums, epilogue)
+    elif epilogue.activation and not ((usual or sizeof(real) == 4) and (
+            activate_if(SILU, count, sums, epilogue)
+            or activate_if(HARD_SWISH, count, sums, epilogue)
+            or activate_if(LEAKY_RELU, count, sums, epilogue) or usual)):
+        # A copy goes to the shared loop: were `sums` passed, it could not live in registers.
+        for i in range(count):
+            store(spilled + i * LANES, sums[i])
+        activate(epilogue, spilled, count)
+        for i in range(count):
+            sums[i] = load(spilled + i * LANES)
+    if gate:
+        for i in range(count):
+            sums[i] = if_less(splat(0), beside(gate, i, vectors, gaps, targets, last_lanes),
+                              sums[i], splat(0))
+
+
 cdef inline void emit(int rows, int vectors, bint gaps, vec* sums, const Epilogue* epilogue,
                       const Py_ssize_t* targets, int last_lanes) noexcept nogil:
     """Finish and store a tile of pixels whose sums hold their bias already.
@@ -83,10 +127,6 @@ cdef inline void emit(int rows, int vectors, bint gaps, vec* sums, const Epilogu
     negative target is a pixel outside the picture.
     """
     cdef real* out = epilogue.out
-    cdef const real* addend = epilogue.addend
-    cdef const real* gate = epilogue.gate
-    cdef real[MAX_SUMS * LANES] spilled
-    cdef int i
     if rows % 4 == 0 and epilogue.pooling == MAX_POOL and epilogue.activation in (CLAMP, NOTHING):
         # A clamp commutes with a maximum, and has a quarter of the work after it.
         pool_tile(rows, vectors, MAX_POOL, sums)
@@ -94,22 +134,7 @@ cdef inline void emit(int rows, int vectors, bint gaps, vec* sums, const Epilogu
             clamp_tile(rows // 4 * vectors, sums, epilogue)
         store_tile(rows // 4, vectors, gaps, sums, out, targets, last_lanes)
         return
-    if addend:
-        for i in range(rows * vectors):
-            sums[i] = sums[i] + beside(addend, i, vectors, gaps, targets, last_lanes)
-    if epilogue.activation == CLAMP:
-        clamp_tile(rows * vectors, sums, epilogue)
-    elif epilogue.activation:
-        # A copy goes to the shared loop: were `sums` passed, it could not live in registers.
-        for i in range(rows * vectors):
-            store(spilled + i * LANES, sums[i])
-        activate(epilogue, spilled, rows * vectors)
-        for i in range(rows * vectors):
-            sums[i] = load(spilled + i * LANES)
-    if gate:
-        for i in range(rows * vectors):
-            sums[i] = if_less(splat(0), beside(gate, i, vectors, gaps, targets, last_lanes),
-                              sums[i], splat(0))
+    finish_tile(rows, vectors, gaps, False, sums, epilogue, targets, last_lanes)
     if rows % 4 == 0 and epilogue.pooling:
         pool_tile(rows, vectors, epilogue.pooling, sums)
         store_tile(rows // 4, vectors, gaps, sums, out, targets, last_lanes)

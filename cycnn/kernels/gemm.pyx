@@ -14,7 +14,7 @@ cdef class Gemm(Kernel):
 
     def __init__(self, a, b, out, epilogue, block):
         self.a, self.out = image_of(a), channels_last(out)
-        self.b = panels_of(b, self.out.channels)
+        self.b = panels_of(b, self.a.channels, self.out.channels)
         require(a.shape == (self.b.matrices, 1, self.out.width, self.b.depth)
                 and out.shape[:2] == a.shape[:2], "matrices whose shapes agree")
         self.epilogue = epilogue_of(out, epilogue)

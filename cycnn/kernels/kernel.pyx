@@ -12,17 +12,26 @@ cdef struct Frame:
     Py_ssize_t region_count
     char* scratch  # this thread's own
     bint* halted
+    const Frame* outer  # the call's, if this one is a chain's
 
 
-cdef inline real* locate(const Frame* frame, const void* bound) noexcept nogil:
+cdef real* locate(const Frame* frame, const void* bound) noexcept nogil:
     """Where an address that was bound at construction lies in this call."""
-    cdef Py_ssize_t i
-    cdef size_t offset
-    for i in range(frame.region_count):
-        offset = <size_t>bound - frame.regions[i].start
-        if offset < frame.regions[i].size:
-            return <real*>(frame.regions[i].actual + offset)
+    cdef const Region* region
+    while frame and bound:
+        region = region_of(frame, bound)
+        if region:
+            return <real*>(region.actual + (<size_t>bound - region.start))
+        frame = frame.outer
     return <real*>bound
+
+
+cdef inline const Region* region_of(const Frame* frame, const void* bound) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(frame.region_count):
+        if <size_t>bound - frame.regions[i].start < frame.regions[i].size:
+            return &frame.regions[i]
+    return NULL
 
 
 cdef class Kernel:

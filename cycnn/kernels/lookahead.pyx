@@ -33,18 +33,26 @@ cdef void expect(Lookahead* ahead, const real* start, Py_ssize_t length, Py_ssiz
         ahead.lines += ceil_div(length, 64) * runs
 
 
-cdef void expect_block(Lookahead* ahead, const Image* image, const real* data,
-                       Block block) noexcept nogil:
-    """Expect the part of a block that lies in a large image, if it is in long runs."""
+cdef inline bint is_distant(const Image* image, const real* bound,
+                            const Frame* frame) noexcept nogil:
+    """Whether an array is too large for L2, and not passed on in a chain's window."""
+    cdef Py_ssize_t size = image.count * image.height * image.width * image.channels
+    return (bound != NULL and size * <Py_ssize_t>sizeof(real) > CACHED_BYTES
+            and not (frame.outer and region_of(frame, bound)))
+
+
+cdef void expect_block(Lookahead* ahead, const Image* image, const real* bound, Block block,
+                       const Frame* frame) noexcept nogil:
+    """Expect the part of a block that lies in a distant image, if it is in long runs."""
     cdef Py_ssize_t top = max(block.row, 0), left = max(block.column, 0)
     cdef Py_ssize_t rows = min(block.row + block.rows, image.height) - top
     cdef Py_ssize_t columns = min(block.column + block.columns, image.width) - left
-    cdef Py_ssize_t size = image.count * image.height * image.width * image.channels
+    cdef const real* data
     cdef Py_ssize_t length = ((block.images - 1) * image.image_step + (rows - 1) * image.row_step
                               + columns * image.pixel_step)
-    if data == NULL or min(rows, columns) <= 0 or size * <Py_ssize_t>sizeof(real) <= CACHED_BYTES:
+    if min(rows, columns) <= 0 or not is_distant(image, bound, frame):
         return
-    data += pixel_offset(image, block.image, top, left)
+    data = locate(frame, bound) + pixel_offset(image, block.image, top, left)
     if image.channel_step != 1:
         if columns == image.width and block.images == 1:
             expect(ahead, data, length, image.channel_step, image.channels)

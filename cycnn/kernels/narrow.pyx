@@ -123,4 +123,4 @@ cdef class NarrowGradient(ConvGradient):
                             dy + v * LANES, min(block.columns - v * LANES, LANES)))
                         k += 1
             product.epilogue = shifted(epilogue, 0, output * LANES)
-            multiply_lanewise(product)
+            multiply(product)

@@ -18,12 +18,15 @@ cdef extern from * nogil:
 cdef enum:
     SPINS_BEFORE_YIELDING = 500  # the awaited thread may need this very core
     REST_MILLISECONDS = 30
+    ASLEEP_MILLISECONDS = 20
 
 
 # A region cannot end until every worker has had a turn on a core. When all cores are busy that
 # takes longer than a small model, so after two calls without any help, calls run alone for a while.
 cdef int calls_without_help = 0
 cdef double alone_until = 0
+# Workers that have gone to sleep wake too late for a short call, and then spin for nothing.
+cdef double last_call_end = 0
 
 
 cdef double now() noexcept nogil:
@@ -52,6 +55,7 @@ cdef class Program:
     cdef void** steps
     cdef Region* regions
     cdef Py_ssize_t region_count, read_only, threads, scratch_bytes, thread_bytes
+    cdef double milliseconds  # of the last call
     cdef readonly Py_ssize_t workspace_bytes
 
     def __cinit__(self, kernels, placeholders, Py_ssize_t read_only, Py_ssize_t threads):
@@ -107,7 +111,7 @@ cdef class Program:
                 regions[i].actual = <char*>views[i].buf
             require(views[0].len >= self.workspace_bytes and <size_t>views[0].buf % 64 == 0,
                     "an aligned workspace of full size")
-            call = Call(Frame(regions, self.region_count, NULL, &halted), first, last, False,
+            call = Call(Frame(regions, self.region_count, NULL, &halted, NULL), first, last, False,
                         <Py_ssize_t*>(regions[0].actual + round_up(regions[0].size, 128)))
             with nogil:
                 self.launch(&call)
@@ -118,16 +122,29 @@ cdef class Program:
         return not halted
 
     cdef void launch(self, Call* call) noexcept nogil:
-        global calls_without_help, alone_until
-        cdef Py_ssize_t step, thread, tasks = 0, own_tasks = 0
-        cdef Py_ssize_t* own = &own_tasks
+        global last_call_end
+        cdef Py_ssize_t step, tasks = 0
+        cdef double start
         for step in range(call.first, call.last):
             tasks += (<Kernel>self.steps[step]).tasks
-        call.alone = (self.threads == 1 or tasks <= call.last - call.first
-                      or (calls_without_help >= 2 and now() < alone_until))
+        call.alone = self.threads == 1 or tasks <= call.last - call.first
         if call.alone:
             self.work(call, 0)
             return
+        start = now()
+        call.alone = (calls_without_help >= 2 and start < alone_until) or (
+            start > last_call_end + ASLEEP_MILLISECONDS and 0 < self.milliseconds < 1)
+        if call.alone:
+            self.work(call, 0)
+        else:
+            self.work_together(call, tasks)
+        last_call_end = now()
+        self.milliseconds = last_call_end - start
+
+    cdef void work_together(self, Call* call, Py_ssize_t tasks) noexcept nogil:
+        global calls_without_help, alone_until
+        cdef Py_ssize_t thread, own_tasks = 0
+        cdef Py_ssize_t* own = &own_tasks
         call.finished[0] = 0
         for thread in range(self.threads):
             memset(self.claims(call, thread) + call.first, 0,

@@ -123,6 +123,18 @@ PRIMITIVE vec power_of_two(vec n) {
     return (vec)((mask)(n + (real)((1LL << MANTISSA_BITS) + EXPONENT_BIAS)) << MANTISSA_BITS);
 }
 
+/* The two parts of 2^x: x's excess over a whole number, from 0 to 1, and v times 2 to that number. */
+#ifdef __AVX512F__
+PRIMITIVE vec fraction(vec x) { return X86(reduce)(x, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC); }
+PRIMITIVE vec scaled_by_whole(vec v, vec x) { return X86(scalef)(v, x); }
+#else
+#define IN_RANGE(x) at_most(at_least(x, splat(0.5 - EXPONENT_BIAS)), splat(1.5 + EXPONENT_BIAS))
+#define ROUNDER splat(1.5 * (1LL << MANTISSA_BITS))
+PRIMITIVE vec whole_part(vec x) { return IN_RANGE(x) - splat(0.5) + ROUNDER - ROUNDER; }
+PRIMITIVE vec fraction(vec x) { return IN_RANGE(x) - whole_part(x); }
+PRIMITIVE vec scaled_by_whole(vec v, vec x) { return v * power_of_two(whole_part(x)); }
+#endif
+
 /* Interleave the first, or the second, halves of two vectors. */
 #define ZIP_LOW(i) ((i) / 2 + (i) % 2 * LANES)
 #define ZIP_HIGH(i) (ZIP_LOW(i) + LANES / 2)
@@ -133,6 +145,27 @@ PRIMITIVE vec power_of_two(vec n) {
 #endif
 PRIMITIVE vec zip_low(vec a, vec b) { return SHUFFLE(a, b, ZIP_LOW); }
 PRIMITIVE vec zip_high(vec a, vec b) { return SHUFFLE(a, b, ZIP_HIGH); }
+
+/* Every other lane of a, then of b. */
+#define EVEN(i) (2 * (i))
+#define ODD(i) (2 * (i) + 1)
+PRIMITIVE vec even_lanes(vec a, vec b) { return SHUFFLE(a, b, EVEN); }
+PRIMITIVE vec sum_pairs(vec a, vec b) { return even_lanes(a, b) + SHUFFLE(a, b, ODD); }
+
+/* The first n numbers, over and over. n is 1, 2, or in float32 4. */
+PRIMITIVE vec splat_run(const real *p, int n) {
+    typedef double pairs __attribute__((vector_size(VECTOR_BYTES)));
+    double pair;
+    if (n == 1) return splat(*p);
+    if (n * sizeof(real) == sizeof(pair)) return memcpy(&pair, p, 8), (vec)(pair - (pairs){0});
+#if defined(__AVX512F__)
+    return (vec)_mm512_broadcast_f32x4(_mm_loadu_ps((const float *)p));
+#elif defined(__AVX2__)
+    return (vec)_mm256_broadcast_ps((const __m128 *)p);
+#else
+    return load(p);
+#endif
+}
 
 /* The first n lanes, for 0 < n <= LANES. Memory past them is never touched; loads give 0 there. */
 #ifdef __AVX512F__

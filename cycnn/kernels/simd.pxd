@@ -17,6 +17,8 @@ cdef extern from "simd.h" nogil:
     vec absolute(vec x)
     vec square_root(vec x)
     vec power_of_two(vec n)
+    vec fraction(vec x)
+    vec scaled_by_whole(vec v, vec x)
     vec at_least(vec x, vec bound)
     vec at_most(vec x, vec bound)
     vec larger(vec a, vec b)
@@ -24,6 +26,9 @@ cdef extern from "simd.h" nogil:
     vec if_equal(vec a, vec b, vec yes, vec no)
     vec zip_low(vec a, vec b)
     vec zip_high(vec a, vec b)
+    vec even_lanes(vec a, vec b)
+    vec sum_pairs(vec a, vec b)
+    vec splat_run(const real* p, int count)
 
     uint64_t get_float_mode()
     void set_float_mode(uint64_t mode)

@@ -135,14 +135,14 @@ cdef void expect_input(Lookahead* ahead, const Sweep* sweep, Block block,
                   block.row * sweep.down.stride - sweep.down.before, reach(&sweep.down, block.rows),
                   block.column * sweep.across.stride - sweep.across.before,
                   reach(&sweep.across, block.columns))
-    expect_block(ahead, &sweep.source, locate(frame, sweep.source.data), block)
+    expect_block(ahead, &sweep.source, sweep.source.data, block, frame)
 
 
-cdef void expect_output(Lookahead* ahead, const Image* out, Epilogue epilogue,
-                        Block block) noexcept nogil:
-    expect_block(ahead, out, epilogue.out, block)
-    expect_block(ahead, out, epilogue.addend, block)
-    expect_block(ahead, out, epilogue.gate, block)
+cdef void expect_output(Lookahead* ahead, const Image* out, const Epilogue* epilogue, Block block,
+                        const Frame* frame) noexcept nogil:
+    expect_block(ahead, out, epilogue.out, block, frame)
+    expect_block(ahead, out, epilogue.addend, block, frame)
+    expect_block(ahead, out, epilogue.gate, block, frame)
 
 
 cdef inline Block scaled(Block block, Py_ssize_t times, Py_ssize_t over) noexcept nogil:
@@ -159,11 +159,12 @@ cdef inline void clear(real* to, Py_ssize_t count, Py_ssize_t planes,
             store(to + plane * plane_step + i * LANES, splat(0))
 
 
-cdef Py_ssize_t[::1] taps_of(const Sweep* sweep, Py_ssize_t channels):
+cdef Py_ssize_t[::1] taps_of(const Sweep* sweep, Py_ssize_t channels, Py_ssize_t fold=1):
     """A window's offsets, by row, column and channel: in the source, then in the band."""
-    shape = sweep.down.kernel, sweep.across.kernel, channels
+    shape = sweep.down.kernel, sweep.across.kernel, channels // fold
+    require(fold == 1 or (channels % fold == 0 and not sweep.planar), "whole runs of channels")
     return np.concatenate([
-        offsets(shape, (sweep.down.dilation * row, sweep.across.dilation * pixel, channel))
+        offsets(shape, (sweep.down.dilation * row, sweep.across.dilation * pixel, fold * channel))
         for row, pixel, channel in (
             (sweep.source.row_step, sweep.source.pixel_step, sweep.source.channel_step),
             (sweep.band.row_step, sweep.band.pixel_step, sweep.band.channel_step))])

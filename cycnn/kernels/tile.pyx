@@ -2,6 +2,7 @@
 
 cdef enum:
     MAX_ROWS = 8  # each row's pointer needs a general register, and x86 has 15
+    LANEWISE = 0  # the fold that gives each column of sums a source column of its own
     PANEL_DEPTH = 512  # of weights that stay in L2 while rows pass over them
 
 
@@ -10,6 +11,9 @@ cdef struct Product:
     #
     # The two tables make the left matrix virtual. With pixels for `starts` and a filter's offsets
     # for `taps` this is a convolution; with the two swapped it is its weight gradient.
+    #
+    # Few columns would leave lanes idle. With a `fold` of 2 or 4, each tap starts a run of so many
+    # numbers, and each column has as many neighbouring lanes, which are added up at the end.
     const real* source
     const Py_ssize_t* starts
     const Py_ssize_t* taps
@@ -17,21 +21,21 @@ cdef struct Product:
     const real* weights
     Py_ssize_t rows, depth, columns, weight_step
     Py_ssize_t upcoming  # how far on the next weights lie, if they are far away in memory
+    int fold
     Epilogue epilogue
     Lookahead* ahead  # advanced at each tile, unless NULL
 
 
-cdef inline int prefetches(int vectors, bint lanewise) noexcept nogil:
+cdef inline int prefetches(int vectors, int fold) noexcept nogil:
     """How many lines a tile can ask for at each step. A narrow one has no load slot to spare."""
-    if lanewise or vectors < max(2, TILE_VECTORS - 1):
+    if fold == LANEWISE or vectors < max(2, TILE_VECTORS - 1):
         return 0
     return 2 if vectors * sizeof(vec) > 64 else 1
 
 
-cdef inline void tile(int rows, int vectors, bint lanewise, const Product* product,
+cdef inline void tile(int rows, int vectors, int fold, const Product* product,
                       const Py_ssize_t* starts, const Py_ssize_t* targets,
                       const char* upcoming, Py_ssize_t pace) noexcept nogil:
-    """Compute one register tile. A `lanewise` one gives each column a source column of its own."""
     cdef vec[MAX_SUMS] sums
     cdef vec[TILE_VECTORS] weights
     cdef const real* pixels[MAX_ROWS]
@@ -39,7 +43,8 @@ cdef inline void tile(int rows, int vectors, bint lanewise, const Product* produ
     cdef const Py_ssize_t* tap = product.taps
     cdef const Py_ssize_t* end = tap + product.depth
     cdef Py_ssize_t weight_step = product.weight_step
-    cdef int last_lanes = product.columns - (vectors - 1) * LANES
+    cdef int width = ceil_div(vectors, fold or 1)  # of the finished sums
+    cdef int last_lanes = product.columns - (width - 1) * LANES
     cdef int r, v
     cdef vec pixel
     for r in range(rows * vectors):
@@ -51,28 +56,34 @@ cdef inline void tile(int rows, int vectors, bint lanewise, const Product* produ
             weights[v] = load(panel + v * LANES)
         for r in range(rows):
             for v in range(vectors):
-                pixel = load(pixels[r] + tap[0] + v * LANES) if lanewise else splat(
-                    pixels[r][tap[0]])
+                pixel = (splat_run(pixels[r] + tap[0], fold) if fold
+                         else load(pixels[r] + tap[0] + v * LANES))
                 sums[r * vectors + v] = madd(pixel, weights[v], sums[r * vectors + v])
-        for r in range(prefetches(vectors, lanewise)):
+        for r in range(prefetches(vectors, fold)):
             prefetch(upcoming + r * (pace >> 1), 0, 2)
         upcoming += pace
         panel += weight_step
         tap += 1
         if tap == end:
             break
+    if fold > 1:
+        for r in range(rows):
+            for v in range(width):
+                pixel = sum_pairs(sums[r * vectors + 2 * v],
+                                  sums[r * vectors + min(2 * v + 1, vectors - 1)])
+                sums[r * width + v] = sum_pairs(pixel, pixel) if fold == 4 else pixel
     # The bias comes last. A large one, added first, would round every product to its own scale.
     if product.epilogue.bias:
-        for v in range(vectors):
-            pixel = bias_at(&product.epilogue, v, last_lanes if v == vectors - 1 else LANES)
+        for v in range(width):
+            pixel = bias_at(&product.epilogue, v, last_lanes if v == width - 1 else LANES)
             for r in range(rows):
-                sums[r * vectors + v] = sums[r * vectors + v] + pixel
-    emit(rows, vectors, False, sums, &product.epilogue, targets, last_lanes)
+                sums[r * width + v] = sums[r * width + v] + pixel
+    emit(rows, width, False, sums, &product.epilogue, targets, last_lanes)
 
 
-cdef inline void tile_rows(int vectors, bint lanewise, const Product* product) noexcept nogil:
+cdef inline void tile_rows(int vectors, int fold, const Product* product) noexcept nogil:
     """Cover all rows with the tallest tiles that the registers hold, and the rest with one more."""
-    cdef int tall = 6 if prefetches(vectors, False) else MAX_ROWS
+    cdef int tall = 6 if prefetches(vectors, 1) else MAX_ROWS
     cdef int shift = 2 if product.epilogue.pooling else 0
     cdef Py_ssize_t[MAX_ROWS] last_starts, last_targets
     cdef Py_ssize_t row = 0, left = product.rows
@@ -94,18 +105,18 @@ cdef inline void tile_rows(int vectors, bint lanewise, const Product* product) n
                 last_starts[r] = starts[min(r, left - 1)]
                 last_targets[r] = targets[min(r, left - 1)]
             starts, targets = last_starts, last_targets
-        if product.ahead != NULL and (product.upcoming or not prefetches(vectors, lanewise)):
+        if product.ahead != NULL and (product.upcoming or not prefetches(vectors, fold)):
             look_ahead(product.ahead, 0)
         elif product.ahead:
-            lines = look_ahead(product.ahead, product.depth * prefetches(vectors, lanewise))
+            lines = look_ahead(product.ahead, product.depth * prefetches(vectors, fold))
             upcoming = lines.first if lines.count else <const char*>product.weights
             pace = ceil_div(64 * lines.count, product.depth)
-        if left == 1:
-            tile(1, vectors, lanewise, product, starts, targets, upcoming, pace)
+        if left == 1 and fold == 1:
+            tile(1, vectors, fold, product, starts, targets, upcoming, pace)
         elif rows == 4:
-            tile(4, vectors, lanewise, product, starts, targets, upcoming, pace)
+            tile(4, vectors, fold, product, starts, targets, upcoming, pace)
         else:
-            tile(tall, vectors, lanewise, product, starts, targets, upcoming, pace)
+            tile(tall, vectors, fold, product, starts, targets, upcoming, pace)
         row, left, upcoming = row + rows, left - rows, upcoming + pace * product.depth
 
 
@@ -116,21 +127,35 @@ cdef inline Py_ssize_t tiles_in(Py_ssize_t rows) noexcept nogil:
 
 cdef void multiply(const Product* product) noexcept nogil:
     """Compute a product that is at most one tile wide."""
-    if product.columns <= LANES:
-        tile_rows(1, False, product)
+    if product.fold != 1:
+        multiply_folded(product)
+    elif product.columns <= LANES:
+        tile_rows(1, 1, product)
     elif product.columns > (TILE_VECTORS - 1) * LANES:
-        tile_rows(TILE_VECTORS, False, product)
+        tile_rows(TILE_VECTORS, 1, product)
     elif product.columns <= 2 * LANES:
-        tile_rows(2, False, product)
+        tile_rows(2, 1, product)
     else:
-        tile_rows(TILE_VECTORS - 1, False, product)
+        tile_rows(TILE_VECTORS - 1, 1, product)
 
 
-cdef void multiply_lanewise(const Product* product) noexcept nogil:
-    if product.columns <= LANES:
-        tile_rows(1, True, product)
+#: For each fold that is built, the most vectors in a panel.
+folds = {1: TILE_VECTORS} | ({2: max(2, TILE_VECTORS - 1), 4: 1} if sizeof(real) == 4 else {})
+
+
+cdef void multiply_folded(const Product* product) noexcept nogil:
+    if product.fold == LANEWISE and product.columns <= LANES:
+        tile_rows(1, LANEWISE, product)
+    elif product.fold == LANEWISE or sizeof(real) == 8:
+        tile_rows(2, LANEWISE, product)
+    elif product.fold == 4:
+        tile_rows(1, 4, product)
+    elif 2 * product.columns <= LANES:
+        tile_rows(1, 2, product)
+    elif product.columns <= LANES or TILE_VECTORS == 2:
+        tile_rows(2, 2, product)
     else:
-        tile_rows(2, True, product)
+        tile_rows(TILE_VECTORS - 1, 2, product)
 
 
 cdef void multiply_deep(const Product* product, Py_ssize_t most=PANEL_DEPTH) noexcept nogil:
@@ -158,24 +183,29 @@ cdef void multiply_deep(const Product* product, Py_ssize_t most=PANEL_DEPTH) noe
 
 cdef struct Panels:
     # Right-hand matrices, each cut into panels one tile wide: [matrix, panel, depth, width].
+    # With a fold that is [matrix, panel, depth / fold, width and fold].
     const real* data
     Py_ssize_t matrices, count, depth, width, columns
     Py_ssize_t matrix_step, panel_step, depth_step
+    int fold
     bint distant
 
 
-cdef Panels panels_of(const real[:, :, :, :] array, Py_ssize_t columns) except *:
+cdef Panels panels_of(const real[:, :, :, :] array, Py_ssize_t depth, Py_ssize_t columns) except *:
     cdef Image view = channels_last(array)
-    require(view.channels % LANES == 0 and view.channels <= TILE_VECTORS * LANES
-            and view.height == ceil_div(columns, view.channels), "panels of whole vectors")
-    return Panels(view.data, view.count, view.height, view.width, view.channels, columns,
-                  view.image_step, view.row_step, view.pixel_step,
+    cdef Py_ssize_t fold = depth // view.width
+    require(depth == fold * view.width and view.channels <= folds.get(fold, 0) * LANES,
+            "panels of the product's depth, one tile wide")
+    require(view.channels % LANES == 0 and view.height == ceil_div(columns * fold, view.channels),
+            "panels of whole vectors")
+    return Panels(view.data, view.count, view.height, view.width, view.channels // fold, columns,
+                  view.image_step, view.row_step, view.pixel_step, fold,
                   array.is_c_contig() and array.nbytes > CACHED_BYTES // 2)
 
 
 cdef inline void take_panel(Product* product, const Panels* panels, const real* data,
                             Py_ssize_t matrix, Py_ssize_t panel) noexcept nogil:
     product.weights = data + matrix * panels.matrix_step + panel * panels.panel_step
-    product.depth, product.weight_step = panels.depth, panels.depth_step
+    product.depth, product.weight_step, product.fold = panels.depth, panels.depth_step, panels.fold
     product.upcoming = panels.panel_step if panels.distant else 0
     product.columns = min(panels.width, panels.columns - panel * panels.width)

@@ -16,43 +16,74 @@ cdef Spread spread_of(Kernel kernel, const Grid* tiles, int n, Py_ssize_t channe
     return Spread(kernel.reserve(n * n * point_step * sizeof(real)), point_step, tile_step)
 
 
-cdef inline void spread_tiles(int n, int size, Image x, Py_ssize_t m, Block block, real* to,
-                              Spread layout, Py_ssize_t vectors) noexcept nogil:
-    cdef Py_ssize_t image, row, column, v
-    cdef const real* corner
+cdef inline void spread_tiles(int n, int size, Image x, Py_ssize_t m, Py_ssize_t top,
+                              Py_ssize_t left, Block block, real* to, Spread layout) noexcept nogil:
+    """A tile that overlaps the padding, or the last channel, is first copied among zeros."""
+    cdef real[MAX_POINTS * MAX_POINTS * LANES] padded
+    cdef Py_ssize_t image, row, column, v, r, c, row_step, pixel_step
+    cdef const real* source
+    cdef bint inside
+    cdef int lanes
     for image in range(block.images):
         for row in range(block.rows):
             for column in range(block.columns):
-                corner = x.data + pixel_offset(&x, image, row * m, column * m)
-                for v in range(vectors):
-                    spread_tile(n, size, corner + v * LANES, x.row_step, x.pixel_step,
-                                to + v * LANES, layout.point_step)
+                r, c = top + row * m, left + column * m
+                inside = 0 <= r <= x.height - size and 0 <= c <= x.width - size
+                for v in range(0 if inside else size * size):
+                    store(padded + v * LANES, splat(0))
+                for v in range(ceil_div(x.channels, LANES)):
+                    source = x.data + pixel_offset(&x, image, r, c) + v * LANES
+                    row_step, pixel_step = x.row_step, x.pixel_step
+                    lanes = min(x.channels - v * LANES, LANES)
+                    if not inside or lanes < LANES:
+                        copy_inside(padded, size, source, &x, r, c, lanes)
+                        source, row_step, pixel_step = padded, size * LANES, LANES
+                    spread_tile(n, size, source, row_step, pixel_step, to + v * LANES,
+                                layout.point_step)
                 to += layout.tile_step
+
+
+cdef inline void copy_inside(real* to, int size, const real* corner, const Image* x, Py_ssize_t top,
+                             Py_ssize_t left, int lanes) noexcept nogil:
+    """Copy a vector of each pixel of a square that lies in the picture."""
+    cdef Py_ssize_t r
+    cdef int c
+    for r in range(max(-top, 0), min(x.height - top, size)):
+        for c in range(size):
+            if <size_t>(left + c) < <size_t>x.width:
+                store(to + (r * size + c) * LANES,
+                      load_some(corner + pixel_offset(x, 0, r, c), lanes))
 
 
 cdef real* spread(int n, const Sweep* sweep, Block block, Py_ssize_t channel, Py_ssize_t channels,
                   Spread layout, const Frame* frame) noexcept nogil:
     """Transform some channels of a block of input tiles, or of output-gradient tiles."""
-    cdef Image x = input_under(sweep, block, channel, channels, frame)
     cdef real* to = <real*>(frame.scratch + layout.offset)
-    cdef Py_ssize_t size = sweep.down.kernel, m = sweep.down.stride
-    cdef Py_ssize_t vectors = ceil_div(channels, LANES)
-    if size == n == 4:
-        spread_tiles(4, 4, x, m, block, to, layout, vectors)
-    elif size == n == 6:
-        spread_tiles(6, 6, x, m, block, to, layout, vectors)
-    elif size == n:
-        spread_tiles(8, 8, x, m, block, to, layout, vectors)
-    elif n == 4:
-        spread_tiles(4, 2, x, m, block, to, layout, vectors)
-    elif n == 6 and m == 2:
-        spread_tiles(6, 2, x, m, block, to, layout, vectors)
-    elif n == 6:
-        spread_tiles(6, 4, x, m, block, to, layout, vectors)
-    elif m == 4:
-        spread_tiles(8, 4, x, m, block, to, layout, vectors)
+    cdef Py_ssize_t size = sweep.down.kernel, m = sweep.down.stride, top = 0, left = 0
+    cdef Image x = sweep.source
+    if x.channel_step == 1:
+        x.data = locate(frame, x.data) + block.image * x.image_step + channel
+        x.channels = channels
+        top, left = block.row * m - sweep.down.before, block.column * m - sweep.across.before
     else:
-        spread_tiles(8, 6, x, m, block, to, layout, vectors)
+        x = input_under(sweep, block, channel, channels, frame)
+        x.channels = round_up(channels, LANES)
+    if size == n == 4:
+        spread_tiles(4, 4, x, m, top, left, block, to, layout)
+    elif size == n == 6:
+        spread_tiles(6, 6, x, m, top, left, block, to, layout)
+    elif size == n:
+        spread_tiles(8, 8, x, m, top, left, block, to, layout)
+    elif n == 4:
+        spread_tiles(4, 2, x, m, top, left, block, to, layout)
+    elif n == 6 and m == 2:
+        spread_tiles(6, 2, x, m, top, left, block, to, layout)
+    elif n == 6:
+        spread_tiles(6, 4, x, m, top, left, block, to, layout)
+    elif m == 4:
+        spread_tiles(8, 4, x, m, top, left, block, to, layout)
+    else:
+        spread_tiles(8, 6, x, m, top, left, block, to, layout)
     return to
 
 
@@ -102,16 +133,20 @@ cdef class Winograd(Kernel):
         scale = 2 if self.epilogue.pooling else 1
         self.n, self.m, self.side = m + r - 1, m, m // scale
         self.out = channels_last(out)
-        self.weights = panels_of(weights, self.out.channels)
-        require(self.weights.matrices == self.n * self.n and self.weights.depth == x.shape[3]
-                and x.shape[0] == out.shape[0] and splits > 0, "weights for each point and channel")
+        self.weights = panels_of(weights, x.shape[3], self.out.channels)
+        require(self.weights.matrices == self.n * self.n and x.shape[0] == out.shape[0]
+                and splits > 0, "weights for each point")
         self.sweep = tile_sweep(self, x, self.n, m, self.n, padding, self.out.height * scale,
                                 self.out.width * scale, block, x.shape[3])
-        self.inputs = spread_of(self, &self.sweep.grid, self.n, x.shape[3])
-        self.sums = spread_of(self, &self.sweep.grid, self.n, self.weights.width)
+        if self.weights.count == 1:  # the sums replace their inputs, whose lines are in L1
+            self.sums = self.inputs = spread_of(self, &self.sweep.grid, self.n,
+                                                max(x.shape[3], self.weights.width))
+        else:
+            self.inputs = spread_of(self, &self.sweep.grid, self.n, x.shape[3])
+            self.sums = spread_of(self, &self.sweep.grid, self.n, self.weights.width)
         tiles = self.sweep.grid.images * self.sweep.grid.rows * self.sweep.grid.columns
         self.starts = offsets([tiles], [self.inputs.tile_step])
-        self.taps = offsets([x.shape[3]], [1])
+        self.taps = offsets([self.weights.depth], [self.weights.fold])
         self.targets = offsets([tiles], [self.sums.tile_step])
         list_targets(self.whole_tile, &self.out, m, m, self.epilogue.pooling, m, m)
         self.splits = splits
@@ -121,7 +156,7 @@ cdef class Winograd(Kernel):
         cdef Block block = block_at(&self.sweep.grid, task % self.sweep.grid.blocks)
         cdef Py_ssize_t split = task // self.sweep.grid.blocks
         cdef const real* weights = locate(frame, self.weights.data)
-        cdef const real* inputs = spread(self.n, &self.sweep, block, 0, self.weights.depth,
+        cdef const real* inputs = spread(self.n, &self.sweep, block, 0, self.sweep.source.channels,
                                          self.inputs, frame)
         cdef real* sums = <real*>(frame.scratch + self.sums.offset)
         cdef Epilogue epilogue = located(self.epilogue, frame)
@@ -133,7 +168,7 @@ cdef class Winograd(Kernel):
         product.epilogue = storing(sums, False)
         expect_nothing(&ahead)
         if self.splits == 1:
-            expect_output(&ahead, &self.out, epilogue, scaled(block, self.side, 1))
+            expect_output(&ahead, &self.out, &self.epilogue, scaled(block, self.side, 1), frame)
             if task + 1 < self.tasks:
                 expect_input(&ahead, &self.sweep, block_at(&self.sweep.grid, task + 1), frame)
         product.ahead = paced(&ahead, self.weights.matrices * tiles_in(product.rows))
@@ -218,7 +253,7 @@ cdef class WinogradGradient(Kernel):
         cdef Block block
         product.starts, product.taps = &self.starts[0], &self.taps[0]
         product.targets, product.rows = &self.targets[0], self.out.width
-        product.weight_step, product.upcoming = self.gradients.tile_step, 0
+        product.weight_step, product.upcoming, product.fold = self.gradients.tile_step, 0, 1
         for number in range(first, share(self.x.grid.blocks, chunk + 1, self.out.count)):
             expect_nothing(&ahead)
             if number + 1 < self.x.grid.blocks:

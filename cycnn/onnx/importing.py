@@ -134,7 +134,9 @@ class OnnxModel(Module):
             try:
                 return trace_module(self, signature).outputs
             except CycnnError as error:
-                errors.append(str(error).removeprefix(f"{type(self).__name__}: "))
+                errors.append(
+                    str(error).removeprefix(f"{type(self).__name__}({self.settings()}): ")
+                )
         raise ModelError(errors[0])
 
 

@@ -51,6 +51,9 @@ class Reshape(Rearrangement):
         view = builder.read(x).reshape(self.to)
         return view or builder.read(x, tuple(range(x.ndim)), dense=True).as_shape(*self.to)
 
+    def source_view(self, node: Value, view: View) -> View | None:
+        return view.reshape(node.inputs[0].shape) if view.size else None
+
     def to_onnx(self, node: Value, writer: Writer) -> str:
         (x,) = node.inputs
         if node.ndim == 2 and x.shape[:1] == self.to[:1]:
@@ -99,6 +102,9 @@ class Transpose(Rearrangement):
 
     def lower(self, node: Value, builder: Builder) -> View:
         return builder.read(node.inputs[0]).transpose(self.axes)
+
+    def source_view(self, node: Value, view: View) -> View:
+        return view.transpose(np.argsort(self.axes).tolist())
 
     def to_onnx(self, node: Value, writer: Writer) -> str:
         return writer.node("Transpose", *node.inputs, perm=self.axes)

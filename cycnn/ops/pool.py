@@ -1,7 +1,7 @@
 """Max, average and adaptive pooling."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -26,6 +26,7 @@ from cycnn.ops.window import (
     with_rank,
 )
 from cycnn.plan import CHANNELS_LAST, Builder, View
+from cycnn.plan.bands import Bands
 from cycnn.plan.blocks import Block, ceil_div, cut
 
 Private = Callable[[Value], bool]
@@ -74,11 +75,24 @@ class Pool(Op):
         rules = POOL_SIMPLIFICATIONS if len(node.inputs) == 1 else ()
         return next((new for rule in rules if (new := rule(node, private)) is not None), None)
 
+    def specialise(self, node: Value) -> Value | None:
+        """Large windows that overlap are cheaper across first, and then down."""
+        (rows, columns), stride = self.window.kernel, self.window.stride[0]
+        if len(node.inputs) > 1 or rows * columns < 2 * (rows + stride * columns + 2):
+            return None
+        plain = Window((1, 1))
+        across = Window(*((one[0], own[1]) for one, own in zip(plain, self.window, strict=True)))
+        down = Window(*((own[0], one[1]) for one, own in zip(plain, self.window, strict=True)))
+        return replace(self, window=down)(replace(self, window=across)(*node.inputs))
+
     def lower(self, node: Value, builder: Builder) -> View:
         x, out = builder.read(node.inputs[0], CHANNELS_LAST), builder.allocate(node, CHANNELS_LAST)
         sign = builder.read(node.inputs[1], (0,)) if node.inputs[1:] else None
         settings = self.settings(x.shape, node.shape, builder)
-        builder.step("Pool", *_channels_last(x, out), sign, *settings)
+        x, y = _channels_last(x, out)
+        rows = self.window.stride[0], self.window.span[0], self.window.before[0]
+        bands = Bands(x, y, settings[-1][:2], *rows) if type(self) is Pool else None
+        builder.step("Pool", x, y, sign, *settings, bands=bands)
         return out
 
     def settings(
@@ -86,7 +100,8 @@ class Pool(Op):
     ) -> tuple[bool, list[np.ndarray], Pair, Block]:
         pixels = y[0] * y[2] * y[3]
         vectors = x[0] * x[2] * x[3] * ceil_div(x[1], builder.kernels.lanes)
-        block = cut((y[0], y[2], y[3]), ceil_div(pixels, builder.tasks(4 * vectors, pixels)))
+        size = ceil_div(pixels, builder.tasks(4 * vectors, pixels))
+        block = cut((y[0], y[2], y[3]), min(size, max(y[3], ceil_div(pixels * 1024, vectors))))
         return self.maximum, self.spans(x[2:]), self.window.dilation, block
 
     def to_onnx(self, node: Value, writer: Writer) -> str | None:

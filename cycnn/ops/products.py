@@ -51,7 +51,9 @@ class MatMul(Dense):
             return Dot(columns, epilogue=self.epilogue)(a, b.T, *extras)
         # Rows a power of two apart fall in few cache sets, so those are read in place less often.
         loose = not b.fixed and rows <= (24 if columns % 256 == 0 else 128)
-        panels = Pack(panel_width(columns, b.dtype), loose)(b.reshape(matrices, depth, columns))
+        panels = Pack(panel_width(columns, b.dtype), loose=loose)(
+            b.reshape(matrices, depth, columns)
+        )
         return Gemm(columns, epilogue=self.epilogue)(a, panels, *extras)
 
     def to_onnx(self, node: Value, writer: Writer) -> str:

@@ -9,22 +9,20 @@ import numpy as np
 
 from cycnn.errors import ModelError, ShapeError
 from cycnn.graph import Op, Shape, Value, constant
+from cycnn.graph.operator import REALS
 from cycnn.ops.arithmetic import IF_POSITIVE
-from cycnn.ops.assemble import pad
+from cycnn.ops.blend import blend
 from cycnn.ops.cold import take
 from cycnn.ops.eager import operator
 from cycnn.ops.exchange import Writer, imports
-from cycnn.ops.layout import along, axis_of, broadcast_to
+from cycnn.ops.layout import axis_of
 from cycnn.ops.sampling import Coordinates, Filter, Mode, Rounding, Stretch
 from cycnn.ops.window import Size, sizes
-
-_BAND = 2  # the farthest neighbour worth reading as a shifted view
-_MATRIX_LIMIT = 2**18  # elements; a larger matrix is nearly all zeros
 
 
 @dataclass(frozen=True)
 class Resize(Op):
-    """One axis after another, as views, pointwise work or matrix products."""
+    """One axis after another."""
 
     stretches: tuple[Stretch, ...]
     filter: Filter
@@ -38,27 +36,23 @@ class Resize(Op):
         return tuple(new.get(axis, size) for axis, size in enumerate(x.shape))
 
     def expand(self, node: Value) -> Value:
-        # Channels stay last in memory, and the first axis, whose rows are longest, goes last.
         (x,) = node.inputs
-        order = [0, 2, 3, 1] if x.ndim == 4 and 1 not in self.axes else list(range(x.ndim))
-        x, repeats = x.transpose(order), [1] * x.ndim
         outside = []
-        for stretch in reversed(self.stretches):
-            axis = order.index(stretch.axis)
-            length = x.shape[axis]
+        # The last axis is the dearest to resample, so it goes when the array is smallest.
+        shrinking = [s for s in self.stretches if s.size < x.shape[s.axis]]
+        for stretch in (*shrinking, *(s for s in self.stretches[::-1] if s not in shrinking)):
+            axis, length = stretch.axis, x.shape[stretch.axis]
             indices, weights = self.filter.taps(stretch, length)
-            if self.filter.mode != "nearest":
-                x = _blend(x, axis, indices, weights)
-            elif np.array_equal(indices[:, 0], np.arange(length).repeat(stretch.size // length)):
-                repeats[axis] = stretch.size // length
-            else:
+            if self.filter.mode == "nearest" and x.dtype not in REALS:
                 x = take(x, constant(indices[:, 0]), axis)
+            else:
+                terms = np.nonzero(weights)
+                x = blend(x, axis, stretch.size, terms[0], indices[terms], weights[terms])
             if (beyond := self.filter.beyond(stretch, length)).any():
-                outside.append(_on_axis(beyond, axis, x.ndim))
-        x = repeat(x, repeats)
+                outside.append(beyond.reshape(-1, *[1] * (x.ndim - axis - 1)))
         for beyond in outside:
             x = IF_POSITIVE(beyond, self.filter.extrapolation_value, x)
-        return x.transpose(np.argsort(order))
+        return x
 
     def to_onnx(self, node: Value, writer: Writer) -> str | None:
         if not self.stretches:
@@ -71,52 +65,6 @@ class Resize(Op):
         by_scale = all(stretch.scale for stretch in self.stretches)
         target = [scales] if by_scale else [None, writer.sizes(node.shape)]
         return writer.node("Resize", x, roi, *target, **self.filter._asdict())
-
-
-def repeat(x: Value, counts: Sequence[int]) -> Value:
-    """Repeat each element along each axis, in one copy."""
-    if set(counts) <= {1}:
-        return x
-    spread = x.reshape([n for size in x.shape for n in (size, 1)])
-    pairs = list(zip(x.shape, counts, strict=True))
-    return broadcast_to(spread, [n for pair in pairs for n in pair]).reshape(
-        [*map(math.prod, pairs)]
-    )
-
-
-def _on_axis(numbers: np.ndarray, axis: int, ndim: int) -> np.ndarray:
-    return numbers.reshape(*numbers.shape, *[1] * (ndim - axis - 1))
-
-
-def _blend(x: Value, axis: int, indices: np.ndarray, weights: np.ndarray) -> Value:
-    """Output i along an axis is the sum of the inputs `indices[i]`, times `weights[i]`."""
-    size, length = len(indices), x.shape[axis]
-    before, after = x.shape[:axis], x.shape[axis + 1 :]
-    outputs = np.arange(size)[:, None]
-    factor = max(size // length, 1)
-    offsets = np.where(weights, indices - outputs // factor, 0)
-    if size == factor * length and abs(offsets).max() <= _BAND:
-        low, high = min(offsets.min(), 0), max(offsets.max(), 0)
-        band = np.zeros((size, high - low + 1))
-        np.add.at(band, (outputs, offsets - low), weights)
-        rows = x.reshape(*before, length, 1, *after)
-        rows = pad(rows, [(-low, high) if a == axis else (0, 0) for a in range(rows.ndim)])
-        terms = [
-            rows[along(axis, slice(at, at + length))]
-            * _on_axis(column.reshape(length, factor), axis, x.ndim)
-            for at, column in enumerate(band.T)
-        ]
-    elif size * length <= _MATRIX_LIMIT:
-        matrix = np.zeros((size, length), x.dtype)
-        np.add.at(matrix, (outputs, indices), weights)
-        rows = x.reshape(math.prod(before), length, math.prod(after))
-        terms = [rows[..., 0] @ matrix.T if rows.shape[2] == 1 else constant(matrix) @ rows]
-    else:
-        terms = [
-            take(x, constant(tap), axis) * _on_axis(weight, axis, x.ndim)
-            for tap, weight in zip(indices.T, weights.T, strict=True)
-        ]
-    return sum(terms[1:], terms[0]).reshape(*before, size, *after)
 
 
 def _resize(x: Value, stretches: Sequence[Stretch], filter: Filter) -> Value:

@@ -19,7 +19,7 @@ def place(
     lives: dict[Buffer, tuple[int, int]] = {}
     for time, (number, step) in enumerate(steps):
         for buffer in step.buffers():
-            if buffer.storage is None and buffer not in external:
+            if buffer.storage is None and buffer not in external and buffer not in step.unplaced:
                 born = lives.get(buffer, (time, time))[0]
                 lives[buffer] = (born, time if steps[born][0] == number else len(steps))
 

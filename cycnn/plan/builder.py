@@ -9,6 +9,7 @@ import numpy as np
 from cycnn import kernels
 from cycnn.graph import Shape, Stored, Value
 from cycnn.plan import strided
+from cycnn.plan.bands import Bands
 from cycnn.plan.views import Buffer, Order, View
 
 
@@ -20,6 +21,9 @@ class Step(NamedTuple):
     values: Sequence[Value]
     #: A buffer that it fills, and others that may share its memory if this is their last use.
     overwrites: tuple[Buffer, ...] = ()
+    bands: Bands | None = None
+    #: Buffers that need an address but no memory.
+    unplaced: tuple[Buffer, ...] = ()
 
     def buffers(self) -> Iterator[Buffer]:
         return (view.buffer for view in self.views())
@@ -30,6 +34,8 @@ class Step(NamedTuple):
             item = stack.pop()
             if isinstance(item, View):
                 yield item
+            elif isinstance(item, Step):
+                stack.extend(item.arguments)
             elif isinstance(item, list | tuple):
                 stack.extend(item)
 
@@ -66,6 +72,14 @@ class Builder:
         self.copy(view, copies[-1])
         return copies[-1]
 
+    def want(self, value: Value, home: View | None) -> None:
+        """Have a result computed in its final place, even if it is only renamed on the way."""
+        while home is not None:
+            self.homes[value] = home
+            if value.op is None:
+                return
+            home, value = value.op.source_view(value, home), value.inputs[0]
+
     def allocate(self, value: Value, order: Order, dense: bool = False) -> View:
         """Room for a value that fits `order`: its final place if possible, to save a copy."""
         if value not in self._allocated:
@@ -81,9 +95,11 @@ class Builder:
     def temporary(self, shape: Shape, dtype: np.dtype, order: Order | None = None) -> View:
         return View.dense(Buffer(math.prod(shape), dtype), shape, order)
 
-    def step(self, kernel: str | Callable[..., None], *arguments: Any) -> None:
+    def step(
+        self, kernel: str | Callable[..., None], *arguments: Any, bands: Bands | None = None
+    ) -> None:
         """Add a kernel by name, or a function to call on arrays between native stretches."""
-        self.steps.append(Step(kernel, arguments, self.current))
+        self.steps.append(Step(kernel, arguments, self.current, bands=bands))
 
     def copy(self, source: View, out: View) -> None:
         """Copy, broadcasting the source, unless it is there already."""

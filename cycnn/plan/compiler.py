@@ -26,6 +26,7 @@ from cycnn.graph.value import aligned_empty
 from cycnn.kernels.threads import get_num_threads
 from cycnn.plan.arena import place
 from cycnn.plan.builder import Builder, stored_view
+from cycnn.plan.chaining import chain
 from cycnn.plan.elementwise import lower_elementwise
 from cycnn.plan.executable import Executable, new_workspace
 from cycnn.plan.memory import require_memory
@@ -98,11 +99,9 @@ def _lower(stages: Sequence[Stage], phases: Sequence[Sequence[Value]]) -> list[E
     inputs = {v: builder.temporary(v.shape, v.dtype) for stage in stages for v in stage.inputs}
     builder.views.update(inputs)
 
-    def compute(values: Sequence[Value], homes: Sequence[View], in_place: bool) -> None:
-        wanted = list(zip(values, homes, strict=False))
-        builder.homes.update(wanted if in_place else ())
+    def compute(values: Sequence[Value], homes: Sequence[View]) -> None:
         _lower_phase(builder, values, uses)
-        for value, home in wanted:
+        for value, home in zip(values, homes, strict=False):
             builder.current = [value]
             builder.copy(builder.read(value), home)
 
@@ -110,14 +109,19 @@ def _lower(stages: Sequence[Stage], phases: Sequence[Sequence[Value]]) -> list[E
     for stage, results, writes in zip(stages, phases[::2], phases[1::2], strict=True):
         outputs.append([builder.temporary(value.shape, value.dtype) for value in stage.outputs])
         # The caller may change an output, so a later stage must not find it there.
-        compute(results, outputs[-1], in_place=stage is stages[-1])
+        for value, home in zip(results, outputs[-1], strict=False) if stage is stages[-1] else ():
+            builder.want(value, home)
+        compute(results, outputs[-1])
         if stage.guard is not None:
             builder.step("Guard", builder.read(results[-1]).as_shape(1))
-        compute(writes, [stored_view(p.storage) for p in stage.writes], in_place=True)
+        homes = [stored_view(parameter.storage) for parameter in stage.writes]
+        builder.homes.update(zip(writes, homes, strict=True))
+        compute(writes, homes)
         steps.append(builder.steps)
         builder.steps = []
 
     external = {view.buffer for views in (inputs.values(), *outputs) for view in views}
+    chain(steps, external, builder.threads)
     offsets, size = place(steps, external)
     largest = max(nodes, key=lambda node: node.size)
     require_memory(size + sum(buffer.nbytes for buffer in external), largest.shape)

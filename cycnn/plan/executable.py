@@ -64,16 +64,16 @@ class Executable:
         self._epoch: object = None
 
         # These are never touched, so they take no memory, and are gone once the kernels are bound.
+        passed = len(self._slots) + 1
+        unplaced = [buffer for step in steps for buffer in step.unplaced]
+        self._slots.update((buffer, slot) for slot, buffer in enumerate(unplaced, passed))
         sizes = [arena_size, *(buffer.nbytes for buffer in self._slots)]
         placeholders = [np.empty(size, np.uint8) for size in sizes]
-        native = builder.kernels
-        kernels = [
-            getattr(native, step.kernel)(*self._bind(step.arguments, placeholders))
-            if isinstance(step.kernel, str)
-            else native.Kernel()
-            for step in steps
-        ]
-        program = native.Program(kernels, placeholders, len(inputs), builder.threads)
+        self._kernels = builder.kernels
+        kernels = self._bind(steps, placeholders)
+        program = self._kernels.Program(
+            kernels, placeholders[:passed], len(inputs), builder.threads
+        )
         self.workspace_size: int = program.workspace_bytes
         if self.workspace_size > _ALWAYS_KEPT:
             finalize(self, idle_workspaces.clear)
@@ -129,7 +129,11 @@ class Executable:
         return bool(self._run_native(first, last, *arrays))
 
     def _bind(self, argument: Any, arrays: Sequence[np.ndarray]) -> Any:
-        """Replace the views in a step's arguments by arrays."""
+        """Replace the views in a step's arguments by arrays, and steps by kernels."""
+        if isinstance(argument, Step):
+            if not isinstance(argument.kernel, str):
+                return self._kernels.Kernel()
+            return getattr(self._kernels, argument.kernel)(*self._bind(argument.arguments, arrays))
         if isinstance(argument, View):
             buffer = argument.buffer
             if buffer.storage is not None:

@@ -1,14 +1,17 @@
 """Every convolution kernel and its gradients, for each instruction set, precision and algorithm."""
 
 import itertools
+from unittest import mock
 
 import numpy as np
 import pytest
 from geometries import random_conv, random_conv_transpose
 from tester import check_op
 
+from cycnn import kernels as native
 from cycnn import nn
 from cycnn.ops.conv.choice import NARROW, STENCIL, forced_tile
+from cycnn.ops.packing import Pack
 
 
 def conv(x, outputs, kernel, name="conv2d", **options):
@@ -41,7 +44,7 @@ def test_depthwise_around_each_vector_edge(lanes, dtype):
     for index, channels in enumerate([2, lanes + 1, 2 * lanes, 2 * lanes + 1, 4 * lanes - 1]):
         x, kernel, stride = (2, channels, 5, 3 + 3 * index), 3 + index % 2 * 2, 1 + index // 3
         kernels = conv(x, channels, kernel, groups=channels, stride=stride, padding=2, dtype=dtype)
-        assert {"Stencil", "DepthwiseGradient"} <= set(kernels)
+        assert {"Depthwise" if channels >= lanes else "Conv", "DepthwiseGradient"} <= set(kernels)
 
 
 @pytest.mark.parametrize("kernel", [1, 2, 3, 5, 7, (3, 5), (7, 1)])
@@ -51,8 +54,35 @@ def test_depthwise_with_each_unrolled_filter_inside_and_at_the_edges(lanes, dtyp
         conv((1, channels, 15, 29), channels, kernel, groups=channels, dtype=dtype, **options)
 
 
+@pytest.mark.parametrize("kernel", [3, 5, 7])
+def test_depthwise_with_every_height_of_strip_and_shares_of_the_channels(lanes, dtype, kernel):
+    windows = [(1, 1), (1, (3, 2))] + [(2, 1), ((2, 1), 1)] * (kernel < 7)
+    for (stride, dilation), height in itertools.product(windows, [1, 2, 3, 4, 6, 9]):
+        channels, width = (1 + height % 4 * 4) * lanes + height % 3, [1, 5, 70][height % 3]
+        options = {"stride": stride, "dilation": dilation, "padding": "same", "threads": 3}
+        x = (1, channels, height, width)
+        kernels = conv(
+            x, channels, kernel, groups=channels, dtype=dtype, gradients=False, **options
+        )
+        assert "Depthwise" in kernels
+
+
+@pytest.mark.parametrize("tile", [0, 4])
+def test_few_outputs_fold_the_depth_into_lanes(isa, tile):
+    lanes = native.build_for(np.dtype("float32")).lanes
+    quarters = [lanes * n // 4 + d for n in (1, 2, 4, 6, 10) for d in (-1, 0, 1)]
+    with (
+        forced_tile(tile),
+        mock.patch.object(Pack, "lower", autospec=True, side_effect=Pack.lower) as spy,
+    ):
+        for index, outputs in enumerate(filter(None, quarters)):
+            for inputs in (22, 24):
+                conv((1, inputs, 2, index + 1), outputs, 3, padding=1, gradients=False, slack=5)
+    assert {call.args[0].fold for call in spy.call_args_list} == {1, 2, 4}
+
+
 def test_the_dense_stencil_around_each_tile_edge(lanes, dtype):
-    cases = itertools.product([1, 2], [(1, 1), (4, 7), (5, 8), (9, 17), (12, 37)])
+    cases = itertools.product([1, 2], [(1, 15), (4, 16), (5, 17), (9, 31), (12, 37)])
     with forced_tile(STENCIL):
         for index, (stride, size) in enumerate(cases):
             x, outputs = (2, index % 4 + 1, *size), lanes - 1 + index % 3

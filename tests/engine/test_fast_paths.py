@@ -67,3 +67,16 @@ def test_arrays_too_large_for_the_cache(isa):
     check(model, (5, 8, 67, 63), threads=2, slack=5, w=(32, 8, 3, 3), a=(32,))
     check_op("max_pool2d", (3, 33, 67, 63), kernel_size=2, threads=2)
     check_op("linear", (700, 300), (260, 300), threads=2)
+
+
+@pytest.mark.parametrize("name", ["max_pool2d", "avg_pool2d"])
+def test_large_windows_pool_across_and_then_down(name, dtype):
+    for settings in ({"stride": 1}, {"stride": (1, 3), "ceil_mode": True}):
+        options = {"kernel_size": (9, 7), "padding": (4, 2), "dtype": dtype, **settings}
+        assert check_op(name, (2, 5, 13, 14), gradients=False, **options).count("Pool") == 2
+        check_op(name, (2, 5, 13, 14), **options)
+
+
+def test_every_other_column(lanes, dtype):
+    for width in (2 * lanes - 2, 2 * lanes - 1, 2 * lanes + 2, 6 * lanes + 1):
+        check(lambda F, x: (x[:, ::2], x[::2, 1::2]), (3, width), dtype=dtype)

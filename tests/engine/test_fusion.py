@@ -11,7 +11,7 @@ from cycnn.ops.conv.choice import NARROW, STENCIL, forced_tile
 ALGORITHMS = {
     "direct": (0, 1, "Conv"),
     "grouped": (0, 3, "Conv"),
-    "depthwise": (0, 21, "Stencil"),
+    "depthwise": (0, 21, "Depthwise"),
     **{f"winograd{tile}": (tile, 1, "Winograd") for tile in (2, 4, 6)},
 }
 CHANNELS, X = (21,), (2, 21, 9, 11)
@@ -26,6 +26,14 @@ EPILOGUES = {
     "average pooling": lambda F, y, r, a, b: F.avg_pool2d(F.relu(y), 2),
     "negative maximum": lambda F, y, r, a, b: F.max_pool2d(F.silu(y - 3), 2),
     **{name: lambda F, y, r, a, b, name=name: getattr(F, name)(y * 3) for name in ACTIVATIONS},
+}
+
+DEPTHWISE_LEAVES = {
+    **{name: ["Pool"] for name in ("max pooling", "average pooling", "negative maximum")},
+    **{
+        name: ["Pointwise"]
+        for name in ("shifted residual", "sigmoid", "tanh", "gelu", "hardsigmoid")
+    },
 }
 
 #: Each of these resembles something that fuses, and would be wrong if it did so blindly.
@@ -73,7 +81,8 @@ def test_each_epilogue_fuses_into_each_kernel(algorithm, isa, dtype):
     for name, epilogue in EPILOGUES.items():
         with described(name):
             kernels = check_after_conv(epilogue, algorithm, dtype=dtype, gradients=False)
-            assert [k for k in kernels if k != "Copy"] == [ALGORITHMS[algorithm][2]]
+            apart = DEPTHWISE_LEAVES.get(name, []) if algorithm == "depthwise" else []
+            assert [k for k in kernels if k != "Copy"] == [ALGORITHMS[algorithm][2], *apart]
 
 
 @pytest.mark.parametrize("algorithm", ["direct", "depthwise", "winograd4"])
@@ -109,6 +118,14 @@ def test_each_epilogue_on_few_channels(algorithm, isa, dtype):
             check(model, (2, 3, 9, 19), (2, 3, 9, 19), dtype=dtype, slack=5, **weights)
 
 
+@pytest.mark.parametrize("batch", [1, 2])
+def test_a_gate_on_the_channels_of_one_picture_moves_to_the_weights(batch, isa, dtype):
+    def model(F, x, w, b):
+        return F.relu(F.conv2d(x * F.sigmoid(x.mean((2, 3), keepdims=True) * 9), w, b, padding=1))
+
+    check(model, (batch, 6, 19, 21), dtype=dtype, slack=5, w=(5, 6, 3, 3), b=(5,))
+
+
 def test_folding_leaves_shared_weights_alone(dtype):
     def model(F, x, w, a):
         return F.conv2d(F.batch_norm(F.conv2d(x, w), a, a * a + 0.1, a, a), w)
@@ -119,7 +136,9 @@ def test_folding_leaves_shared_weights_alone(dtype):
 def test_the_face_network_is_one_step_a_layer_of_weights(rng, isa):
     with recorded_kernels() as kernels:
         randomised(face_network(), rng).append(nn.Softmax())(pictures(rng, 1, 3, 128, 128))
-    work = ["Conv" if k in ("Winograd", "Stencil") else k for k in kernels if k != "Copy"]
+    work = [
+        "Conv" if k in ("Winograd", "Stencil", "Depthwise") else k for k in kernels if k != "Copy"
+    ]
     assert work == ["Conv", "Conv", "Conv", "Dot", "Softmax"]
     assert len(kernels) <= 6
 

@@ -10,6 +10,7 @@ from onnx_helpers import as_list, assert_close, build, node, runtime, tensor
 import cycnn
 from cycnn import nn
 from cycnn.errors import DtypeError, ModelError, ShapeError
+from cycnn.ops.conv.choice import forced_tile
 
 _random = np.random.default_rng(2)
 FILTERS, CONV = _random.standard_normal((4, 4, 3, 3)), node("Conv", "x w", "c")
@@ -58,8 +59,9 @@ def test_a_convolution_absorbs_what_exporters_spell_out(name, path, rng):
     plain = build(path, [node("Conv", "x w")], w=FILTERS)
     pads = {"first": [0, 0, 0, 1, 0, 0, 2, 1], "last": [0, 0, 1, 0, 0, 2, 1, 0]}
     model = build(path, ABSORBED[name], **NUMBERS, **pads)
-    assert_close(model(x), runtime(path)(x))
-    plain(x)
+    with forced_tile(0):
+        assert_close(model(x), runtime(path)(x))
+        plain(x)
     assert kernels(model) == kernels(plain)
 
 
@@ -175,7 +177,7 @@ def test_shape_arithmetic_leaves_no_steps(path, rng):
     model = build(path, nodes, factors=[1, 1, 2, 3.1])
     x = rng.random((2, 3, 4, 5), np.float32)
     assert_close(model(x), runtime(path)(x))
-    assert set(kernels(model)) == {"Copy"}
+    assert set(kernels(model)) == {"Blend", "Copy"}
 
 
 def test_cut(path, rng):

@@ -12,7 +12,7 @@ from cycnn import kernels
 from cycnn.graph import Value
 from cycnn.ops.window import Window
 from cycnn.plan import Builder
-from cycnn.plan.blocks import Block, ceil_div, count_blocks, cut, round_up
+from cycnn.plan.blocks import Block, ceil_div, count_blocks, cut, even_part, round_up
 
 #: The output tiles that Winograd's algorithm is built for, by the filter's side.
 TILES = {3: (2, 4, 6), 5: (2, 4)}
@@ -52,41 +52,65 @@ class Problem(NamedTuple):
         return self.batch, ceil_div(self.height, side), ceil_div(self.width, side)
 
 
-def direct_cycles(problem: Problem) -> float:
-    groups = 1 if problem.depthwise else problem.groups
-    vectors = groups * problem.vectors(problem.outputs // groups)
-    per_product = 0.7 if vectors == groups or problem.depthwise else 0.52  # narrow tiles load more
-    return math.prod(problem.tiles(1)) * vectors * (problem.depth * per_product + 3)
+class Tiling(NamedTuple):
+    """How a product's columns lie in register tiles, and what one row of it then costs."""
+
+    cycles: float
+    fold: int
+    width: int
 
 
-def winograd_cycles(problem: Problem, tile: int) -> float:
+def tiling(problem: Problem, taps: int, folded: bool = True) -> Tiling:
+    """The cheapest for one group, if each row sums so many taps of each input channel."""
+    build = kernels.build_for(problem.dtype)
+    inputs, outputs = problem.inputs // problem.groups, problem.outputs // problem.groups
+    found = []
+    for fold, most in build.folds.items():
+        # Up to four inputs may be read as planes, where no two channels lie side by side.
+        if fold == 1 or (folded and inputs % fold == 0 and inputs > 4):
+            vectors = problem.vectors(outputs * fold)
+            width = even_part(vectors, most)
+            per_product = 0.7 if width == 1 else 0.52  # narrow tiles load more
+            cycles = vectors * (taps * inputs / fold * per_product + 2 + (fold > 1))
+            found.append(Tiling(cycles, fold, width * build.lanes // fold))
+    return min(found)
+
+
+def direct_cycles(problem: Problem, folded: bool = True) -> float:
+    pixels, taps = math.prod(problem.tiles(1)), math.prod(problem.window.kernel)
+    if problem.depthwise:
+        return pixels * problem.vectors(problem.outputs) * (taps * 0.6 + 3)
+    return pixels * problem.groups * (tiling(problem, taps, folded).cycles + 1)
+
+
+def winograd_cycles(problem: Problem, tile: int, folded: bool = True) -> float:
     points = (tile + problem.window.kernel[0] - 1) ** 2
-    inputs, outputs = problem.vectors(problem.inputs), problem.vectors(problem.outputs)
-    products = outputs * (problem.inputs * (0.75 if outputs == 1 else 0.54) + 2)
-    transforms = (inputs + outputs) * (2.5 + points / 36)
-    return math.prod(problem.tiles(tile)) * points * (products + transforms)
+    vectors = problem.vectors(problem.inputs) + problem.vectors(problem.outputs)
+    each = 1.04 * tiling(problem, 1, folded).cycles + vectors * (2.5 + points / 36)
+    return math.prod(problem.tiles(tile)) * points * each
 
 
 def narrow_cycles(problem: Problem) -> float:
     vectors = problem.batch * problem.height * problem.vectors(problem.width)
-    return vectors * (problem.depth * max(1, problem.outputs / 2) + 8 * problem.inputs + 20)
+    return vectors * (problem.depth * max(1, problem.outputs / 2) + 24 * problem.inputs)
 
 
-def is_narrow(problem: Problem) -> bool:
+def is_narrow(problem: Problem, gradient: bool = False) -> bool:
     """Whether vectors are better laid along the rows than along the few output channels."""
     if problem.groups > 1 or problem.outputs > 4 or problem.window.stride[1] > 1:
         return False
     if (forced := _forced.get()) is not None:
         return forced == NARROW
-    return narrow_cycles(problem) < direct_cycles(problem)
+    return narrow_cycles(problem) < direct_cycles(problem, not gradient)
 
 
 def is_stencil(problem: Problem) -> bool:
     """Whether each pixel read is in so few products that neighbouring windows should share it."""
-    if problem.groups > 1:
-        return problem.depthwise
     kernel, stride, dilation = problem.window[:3]
-    if kernel != (3, 3) or stride[1] > 2 or dilation[1] > 1:
+    if problem.groups > 1 or kernel != (3, 3) or stride[1] > 2 or dilation[1] > 1:
+        return False
+    whole_tile = problem.width >= 2 * kernels.build_for(problem.dtype).tile_vectors
+    if not whole_tile or max(problem.window.before[1], problem.window.after[1]) > 1:
         return False
     if (forced := _forced.get()) is not None:
         return forced == STENCIL
@@ -108,10 +132,10 @@ def winograd_tile(problem: Problem, transforms_weights: bool, gradient: bool = F
         memory: float = points * problem.inputs * problem.outputs * problem.dtype.itemsize
         memory /= MEMORY_BYTES_A_CYCLE * (8 if memory < 2**18 else 1)  # small weights stay cached
         if not tile:
-            return max(direct_cycles(problem), memory)
+            return max(direct_cycles(problem, not gradient), memory)
         preparation = 1000 + memory + vectors * side**2 * 0.6 if transforms_weights else 0
         # The next weights arrive during the sums, for the most part.
-        work = winograd_cycles(problem, tile)
+        work = winograd_cycles(problem, tile, not gradient)
         work *= 1.1 if points > 36 else 1  # it rounds several times more, so it must win clearly
         return max(work, memory) + min(work, memory) * (1 if gradient else 0.25) + preparation
 

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from cycnn.graph import Op, Shape, Value
-from cycnn.ops.conv.choice import Problem, chunk_count, direct_cycles, share_out
+from cycnn.ops.conv.choice import Problem, chunk_count, direct_cycles, share_out, tiling
 from cycnn.ops.conv.sliding import Sliding
 from cycnn.ops.epilogue import Epilogue
 from cycnn.ops.packing import Pack, panel_width
 from cycnn.ops.window import Window
 from cycnn.plan import CHANNELS_LAST, Builder, View
+from cycnn.plan.bands import Bands
 from cycnn.plan.blocks import Block, ceil_div, count_blocks, cut
 
 
@@ -30,9 +31,13 @@ def _block_pixels(problem: Problem) -> int:
 def convolve(
     problem: Problem, epilogue: Epilogue, x: Value, weights: Value, *extras: Value
 ) -> Value:
-    by_tap = weights.reshape(problem.groups, -1, *weights.shape[1:]).transpose(0, 3, 4, 2, 1)
+    groups = 1 if problem.depthwise else problem.groups
+    by_tap = weights.reshape(groups, -1, *weights.shape[1:]).transpose(0, 3, 4, 2, 1)
     op = Direct(problem.window, problem.groups, problem.outputs, epilogue=epilogue)
-    return op(x, Pack(_width(problem))(by_tap), *extras)
+    _, fold, width = tiling(problem, math.prod(problem.window.kernel))
+    return op(
+        x, (Pack(_width(problem)) if problem.depthwise else Pack(width, fold))(by_tap), *extras
+    )
 
 
 class Direct(Sliding):
@@ -40,7 +45,7 @@ class Direct(Sliding):
         x, weights = node.inputs[:2]
         problem = Problem.of(x, self.window, self.groups, self.outputs)
         out, arguments = self.operands(node, builder, CHANNELS_LAST, builder.read(x))
-        if self.window == Window((1, 1)) and not self.epilogue.pools:
+        if pointwise := self.window == Window((1, 1)) and not self.epilogue.pools:
             arguments = _as_one_row(arguments)
         block, splits = share_out(
             builder,
@@ -51,7 +56,12 @@ class Direct(Sliding):
             direct_cycles(problem),
             heavy=weights.size > x.size,
         )
-        builder.step("Conv", *arguments, self.window[:4], block, splits)
+        bands = self.bands(arguments, block, 2 if self.epilogue.pools else 1)
+        if pointwise and arguments[2].shape[:2] == (1, 1):  # its pixels are as good as rows
+            source, y = (view.transpose((0, 2, 1, 3)) for view in arguments[::2])
+            bands = Bands(source, y, (1, block[2]), 1, 1, 0)
+        settings = problem.depthwise, self.window[:4], block, splits
+        builder.step("Conv", *arguments, *settings, bands=bands if splits == 1 else None)
         return out
 
 

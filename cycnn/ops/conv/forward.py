@@ -10,7 +10,7 @@ from cycnn.graph import Constant, Op, Operand, Shape, Value
 from cycnn.graph.operator import lift
 from cycnn.ops.arithmetic import MULTIPLY
 from cycnn.ops.assemble import pad
-from cycnn.ops.conv import direct, narrow, stencil, winograd
+from cycnn.ops.conv import depthwise, direct, narrow, stencil, winograd
 from cycnn.ops.conv.choice import Problem, is_narrow, is_stencil, winograd_tile
 from cycnn.ops.conv.sliding import Sliding
 from cycnn.ops.eager import operator
@@ -64,12 +64,27 @@ class Conv(Sliding):
         x = source if turned is None or turned.op is None else turned.op(source)
         return self(x, weights * number, *bias)
 
+    def absorb(self, node: Value, consumer: Value) -> Value | None:
+        fused = super().absorb(node, consumer)
+        if fused is None or not isinstance(fused.op, Conv) or fused.op.epilogue.usual:
+            return fused
+        # The depthwise kernel and a pass of its own beat the kernel that could do both.
+        problem = Problem.of(node.inputs[0], self.window, self.groups, self.outputs)
+        return None if depthwise.slides(problem) else fused
+
     def specialise(self, node: Value) -> Value:
         x, weights, *extras = node.inputs
+        if self.groups == 1 and x.op == MULTIPLY and 8 * weights.size <= x.size:
+            # A squeeze-and-excite gate scales fewer numbers in the weights.
+            for source, gate in (x.inputs, x.inputs[::-1]):
+                if source.shape == x.shape and gate.shape == (1, x.shape[1], 1, 1):
+                    return self(source, weights * gate, *extras)
         x, window, groups = _prepared(x, self.window, self.groups, self.outputs)
         problem = Problem.of(x, window, groups, self.outputs)
         if is_narrow(problem) and not self.epilogue.pools:
             return narrow.convolve(problem, self.epilogue, x, weights, *extras)
+        if depthwise.slides(problem) and self.epilogue.usual:
+            return depthwise.convolve(problem, self.epilogue, x, weights, *extras)
         if is_stencil(problem):
             return stencil.convolve(problem, self.epilogue, x, weights, *extras)
         tile = winograd_tile(problem, transforms_weights=not weights.fixed)
@@ -95,7 +110,7 @@ class WeightGradient(Op):
         x, dy = node.inputs
         x, window, groups = _prepared(x, self.window, self.groups, dy.shape[1])
         problem = Problem.of(x, window, groups, dy.shape[1])
-        if is_narrow(problem):
+        if is_narrow(problem, gradient=True):
             return narrow.weight_gradient(problem, x, dy)
         tile = winograd_tile(problem, transforms_weights=True, gradient=True)
         if tile:

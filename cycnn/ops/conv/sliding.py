@@ -8,6 +8,8 @@ from cycnn.graph import Shape, Value
 from cycnn.ops.epilogue import Dense
 from cycnn.ops.window import Window
 from cycnn.plan import CHANNELS_LAST, Builder, View
+from cycnn.plan.bands import Bands
+from cycnn.plan.blocks import Block
 from cycnn.plan.views import Order
 
 
@@ -26,6 +28,13 @@ class Sliding(Dense):
     def multiply_adds(self, node: Value) -> int:
         taps = node.inputs[0].shape[1] // self.groups * math.prod(self.window.kernel)
         return node.size * taps * (4 if self.epilogue.pools else 1)
+
+    def bands(self, arguments: list[Any], block: Block, rows: int = 1) -> Bands:
+        """For a kernel whose `block` counts units of so many output rows, before any pooling."""
+        scale = 2 if self.epilogue.pools else 1
+        stride, span = self.window.stride[0], self.window.span[0]
+        window = stride * scale, span + stride * (scale - 1), self.window.before[0]
+        return Bands(arguments[0], arguments[2], (block[0], block[1] * rows // scale), *window)
 
     def operands(
         self, node: Value, builder: Builder, order: Order, x: View

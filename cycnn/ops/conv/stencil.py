@@ -1,4 +1,4 @@
-"""Depthwise convolution, and the dense 3x3 one on a few channels."""
+"""The dense 3x3 convolution on a few channels."""
 
 import math
 
@@ -8,7 +8,8 @@ from cycnn.ops.conv.sliding import Sliding
 from cycnn.ops.epilogue import Epilogue
 from cycnn.ops.packing import Pack, panel_width
 from cycnn.plan import CHANNELS_LAST, Builder, View
-from cycnn.plan.blocks import ceil_div, count_blocks, cut
+from cycnn.plan.bands import band_rows
+from cycnn.plan.blocks import ceil_div, cut
 
 
 def convolve(
@@ -21,16 +22,16 @@ def convolve(
 
 class Stencil(Sliding):
     def lower(self, node: Value, builder: Builder) -> View:
-        x, weights = node.inputs[:2]
+        x = node.inputs[0]
         problem = Problem.of(x, self.window, self.groups, self.outputs)
         source = builder.read(x)
-        if problem.depthwise or source.strides[3] not in (1, 3):
-            source = builder.read(x, CHANNELS_LAST if problem.depthwise else (0, 1, 2, 3))
+        if source.strides[3] not in (1, 3):
+            source = builder.read(x, (0, 1, 2, 3))
         out, arguments = self.operands(node, builder, CHANNELS_LAST, source)
         rows = problem.batch, ceil_div(problem.height, 2), 1  # of tiles
-        tasks = builder.tasks(direct_cycles(problem), math.prod(rows) * weights.shape[1])
-        block = cut(rows, ceil_div(math.prod(rows), tasks))
-        splits = min(weights.shape[1], max(1, tasks // count_blocks(rows, block)))
-        block = (*block[:2], problem.width)
-        builder.step("Stencil", *arguments, not problem.depthwise, self.window[:4], block, splits)
+        tasks = builder.tasks(direct_cycles(problem), math.prod(rows))
+        size = min(ceil_div(math.prod(rows), tasks), band_rows(arguments[2]) // 2 + 1)
+        block = (*cut(rows, size)[:2], problem.width)
+        bands = self.bands(arguments, block, 2)
+        builder.step("Stencil", *arguments, self.window[:4], block, bands=bands)
         return out

@@ -6,7 +6,7 @@ import numpy as np
 
 from cycnn import kernels
 from cycnn.graph import Op, Shape, Value
-from cycnn.ops.conv.choice import Problem, chunk_count, share_out, winograd_cycles
+from cycnn.ops.conv.choice import Problem, chunk_count, share_out, tiling, winograd_cycles
 from cycnn.ops.conv.sliding import Sliding
 from cycnn.ops.epilogue import Epilogue
 from cycnn.ops.packing import Pack, panel_width
@@ -28,7 +28,8 @@ def convolve(
     problem: Problem, tile: int, epilogue: Epilogue, x: Value, weights: Value, *extras: Value
 ) -> Value:
     by_tap = weights.transpose(2, 3, 1, 0)
-    packed = Pack(panel_width(problem.outputs, x.dtype), matrix_axes=2)(by_tap)
+    _, fold, width = tiling(problem, 1)
+    packed = Pack(width, fold, matrix_axes=2)(by_tap)
     points = filter_transform(problem, tile) @ packed.reshape(packed.shape[0], -1)
     op = Winograd(problem.window, 1, problem.outputs, tile, epilogue=epilogue)
     return op(x, points.reshape(-1, *packed.shape[1:]), *extras)
@@ -57,7 +58,8 @@ class Winograd(Sliding):
             winograd_cycles(problem, self.tile),
             heavy=weights.size > 2 * x.size,
         )
-        builder.step("Winograd", *arguments, self.tile, self.window[:4], block, splits)
+        bands = self.bands(arguments, block, self.tile) if splits == 1 else None
+        builder.step("Winograd", *arguments, self.tile, self.window[:4], block, splits, bands=bands)
         return out
 
 

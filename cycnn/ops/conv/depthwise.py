@@ -1,0 +1,51 @@
+"""Depthwise convolution with the usual square filters."""
+
+import math
+
+from cycnn import kernels
+from cycnn.graph import Value
+from cycnn.ops.conv.choice import Problem, direct_cycles
+from cycnn.ops.conv.sliding import Sliding
+from cycnn.ops.epilogue import Epilogue
+from cycnn.plan import CHANNELS_LAST, Builder, View
+from cycnn.plan.bands import band_rows
+from cycnn.plan.blocks import ceil_div, count_blocks, cut, even_part, round_up
+
+
+def slides(problem: Problem) -> bool:
+    """Whether the kernel is built for this problem. The direct one takes any other."""
+    build = kernels.build_for(problem.dtype)
+    (rows, columns), stride, dilation = problem.window[:3]
+    built = rows == columns and (rows, *stride) in build.depthwise_windows
+    wide = problem.depthwise and problem.inputs >= build.lanes
+    return bool(built and wide and (1, 1) in (stride, dilation))
+
+
+def convolve(
+    problem: Problem, epilogue: Epilogue, x: Value, weights: Value, *extras: Value
+) -> Value:
+    op = Depthwise(problem.window, problem.groups, problem.outputs, epilogue=epilogue)
+    return op(x, weights.transpose(2, 3, 1, 0).reshape(-1, problem.outputs), *extras)
+
+
+class Depthwise(Sliding):
+    def lower(self, node: Value, builder: Builder) -> View:
+        x, weights = node.inputs[:2]
+        problem = Problem.of(x, self.window, self.groups, self.outputs)
+        source = builder.read(x, CHANNELS_LAST)
+        if source.strides[3] <= 0:
+            source = builder.read(x, CHANNELS_LAST, dense=True)
+        out, arguments = self.operands(node, builder, CHANNELS_LAST, source)
+        arguments[1] = builder.read(weights, (0, 1), dense=True)
+        vectors, rows = self.outputs // builder.kernels.lanes, (problem.batch, problem.height, 1)
+        tasks = builder.tasks(direct_cycles(problem), math.prod(rows) * vectors)
+        down, across = self.window.dilation
+        height = min(
+            ceil_div(math.prod(rows), tasks), band_rows(arguments[0]) // self.window.stride[0]
+        )
+        images, height, _ = cut(rows, round_up(max(height, 1), 4 * down))
+        block = images, round_up(height, 4 * down), even_part(problem.width, 64 * across)
+        splits = min(vectors, max(1, tasks // count_blocks(rows, block)))
+        bands = self.bands(arguments, block) if splits == 1 else None
+        builder.step("Depthwise", *arguments, self.window[:4], block, splits, bands=bands)
+        return out
