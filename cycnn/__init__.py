@@ -3,13 +3,13 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from cycnn import nn, ops, optim
+from cycnn import nn, ops
 from cycnn.config import show_config
 from cycnn.kernels.threads import get_num_threads, set_num_threads
 from cycnn.nn.random import manual_seed
 
 if TYPE_CHECKING:
-    from cycnn import models
+    from cycnn import models, optim
     from cycnn.inspection import Cut, explain, gradcam, profile, summary
     from cycnn.onnx import load, save
     from cycnn.training import Trainer
@@ -36,7 +36,7 @@ __all__ = [
     "summary",
 ]
 
-# These bring other libraries with them, so they load on first use.
+# Running a network needs none of these, so they load on first use.
 _HOMES = {
     **dict.fromkeys(["Cut", "explain", "gradcam", "profile", "summary"], "inspection"),
     "Classifier": "vision",
@@ -47,8 +47,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name == "models":
-        return import_module(f"{__name__}.models")
+    if name in ("models", "optim"):
+        return import_module(f"{__name__}.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

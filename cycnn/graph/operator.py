@@ -1,13 +1,13 @@
 """The contract that every operator keeps."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, ClassVar
 from weakref import WeakValueDictionary
 
 import numpy as np
 
 from cycnn.errors import DtypeError
+from cycnn.graph.record import Record
 from cycnn.graph.value import Operand, Shape, Value, constant
 
 REALS = (np.dtype(np.float32), np.dtype(np.float64))
@@ -15,8 +15,7 @@ REALS = (np.dtype(np.float32), np.dtype(np.float64))
 _nodes: WeakValueDictionary[tuple[Any, ...], Value] = WeakValueDictionary()
 
 
-@dataclass(frozen=True)
-class Op:
+class Op(Record):
     """An operator with its attributes. Calling it on values makes a value.
 
     An operator gives its `shape`, and either an `expand` into simpler operators or a `lower` into

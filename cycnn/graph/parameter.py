@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from cycnn.errors import ShapeError
 from cycnn.graph.tracing import current_trace
-from cycnn.graph.value import Stored, aligned_empty
+from cycnn.graph.value import Stored, aligned_empty, is_aligned
 
 
 def _in_place(ufunc: np.ufunc) -> Callable[["Parameter", Any], Any]:
@@ -37,6 +37,8 @@ class Parameter(Stored):
         The first values. They are copied, as float32 unless `dtype` says otherwise.
     buffer : bool
         Whether it is a statistic, which is saved with the weights but has no gradient.
+    copy : bool
+        If false, it may take the array for its own, and nothing else may then change that.
     """
 
     #: Replaced at every change of any parameter, so that one comparison shows that none changed.
@@ -45,10 +47,18 @@ class Parameter(Stored):
     structure: ClassVar[object] = object()
 
     def __init__(
-        self, data: ArrayLike, buffer: bool = False, dtype: DTypeLike = np.float32
+        self,
+        data: ArrayLike,
+        buffer: bool = False,
+        dtype: DTypeLike = np.float32,
+        *,
+        copy: bool = True,
     ) -> None:
-        super().__init__(aligned_empty(np.shape(data), dtype))
-        self.storage[...] = data
+        if not copy and isinstance(data, np.ndarray) and data.dtype == dtype and is_aligned(data):
+            super().__init__(data)
+        else:
+            super().__init__(aligned_empty(np.shape(data), dtype))
+            self.storage[...] = data
         self.buffer, self._frozen, self.version = buffer, False, 0
 
     @property

@@ -132,3 +132,8 @@ def aligned_empty(shape: Shape, dtype: DTypeLike) -> np.ndarray:
     """An array that starts on a cache line, so that no vector straddles two."""
     raw = np.empty(math.prod(shape) * np.dtype(dtype).itemsize + 64, np.uint8)
     return np.ndarray(shape, dtype, raw, -raw.ctypes.data % 64)
+
+
+def is_aligned(array: np.ndarray) -> bool:
+    """Whether `aligned_empty` could have made it."""
+    return bool(array.flags.carray and array.ctypes.data % 64 == 0)

@@ -35,15 +35,28 @@ cdef inline vec exp(vec x) noexcept nogil:
     return madd(rest, splat(2), splat(2)) * half_scale
 
 
-cdef inline vec times_sigmoid(vec factor, vec x) noexcept nogil:
-    """A sigmoid is flat wherever e^-x is inexact, so float32 can take it as a plain power of 2."""
-    cdef vec power = x * splat(-math.M_LOG2E), rest = fraction(power), series
+cdef inline vec quick_exp(vec x) noexcept nogil:
+    """In float32 its relative error grows with x, which suits functions that flatten out there."""
+    cdef vec power = x * splat(math.M_LOG2E), rest = fraction(power), series
     if sizeof(real) == 8:
-        return factor / (splat(1) + exp(-x))
+        return exp(x)
     # The minimax polynomial for 2^rest that is exact at 0. Its relative error is under 9e-8.
     series = madd(madd(rest, splat(0.00186713045), splat(0.00901702952)), rest, splat(0.0557999137))
     series = madd(madd(series, rest, splat(0.24016445)), rest, splat(0.693151312))
-    return factor / (splat(1) + scaled_by_whole(madd(series, rest, splat(1)), power))
+    return scaled_by_whole(madd(series, rest, splat(1)), power)
+
+
+cdef inline vec log(vec x) noexcept nogil:
+    """Near 1, log m = 2 (s + s^3 / 3 + s^5 / 5 + ...), where s = (m - 1) / (m + 1)."""
+    cdef vec m = significand_of(x), one = splat(1), series = splat(0), s
+    cdef vec n = exponent_of(x) + if_less(m, splat(math.M_SQRT2), splat(0), one)
+    cdef int term
+    m = if_less(m, splat(math.M_SQRT2), m, m * splat(0.5))
+    s = (m - one) / (m + one)
+    for term in range(4 if sizeof(real) == 4 else 10, -1, -1):
+        series = madd(series, s * s, splat(2.0 / (2 * term + 1)))
+    series = if_less(x, splat(INFINITY), madd(n, splat(math.M_LN2), series * s), x)
+    return if_less(splat(0), x, series, if_equal(x, splat(0), splat(-INFINITY), splat(math.NAN)))
 
 
 cdef inline vec tanh(vec x) noexcept nogil:
@@ -54,33 +67,46 @@ cdef inline vec tanh(vec x) noexcept nogil:
     return grown / (grown + splat(2))
 
 
+cdef inline vec horner(vec total, vec t, double a, double b, double c) noexcept nogil:
+    return madd(madd(madd(total, t, splat(a)), t, splat(b)), t, splat(c))
+
+
+cdef inline vec erfc(vec x) noexcept nogil:
+    """For x from 0 up, as e^(-x^2) times a fitted polynomial. The fit is within 5e-8, or 1e-15."""
+    cdef vec t = splat(1) / madd(x, splat(0.375 if sizeof(real) == 4 else 0.25), splat(1))
+    cdef vec p = madd(t, splat(-0.25212402), splat(1.12746498))
+    if sizeof(real) == 4:
+        p = madd(horner(p, t, -1.02702817, 0.93089647, -0.020928596), t, splat(0.24171938))
+    else:
+        p = horner(splat(0), t, -0.02558879705974381, 0.24454212818091656, -0.9805746049998403)
+        p = horner(p, t, 2.1210332225236357, -2.6823966475712915, 1.886576789937813)
+        p = horner(p, t, 0.048923382022329785, -1.4472553211037962, 1.899809929485172)
+        p = horner(p, t, -1.1580374724665718, 0.6964107593330537, -0.05616004858109789)
+        p = horner(p, t, 0.17519101038314547, 0.13620040399177902, 0.14132526592449635)
+    return p * t * quick_exp(-x * x)
+
+
 cdef inline vec erf(vec x) noexcept nogil:
-    """In float32, formula 7.1.26 of Abramowitz and Stegun, whose error is under 1.5e-7."""
-    cdef vec t, series, size
-    if sizeof(real) == 8:
-        return by_lane(ERF, x, x)
-    t = splat(1) / madd(absolute(x), splat(0.3275911), splat(1))
-    series = madd(t, splat(1.061405429), splat(-1.453152027))
-    series = madd(madd(series, t, splat(1.421413741)), t, splat(-0.284496736))
-    series = madd(series, t, splat(0.254829592)) * t
-    size = splat(1) - series * exp(-x * x)
+    cdef vec size = splat(1) - erfc(absolute(x))
     # Near zero that error would swamp the result, and two Taylor terms do better.
-    return if_less(absolute(x), splat(0.0625),
+    return if_less(absolute(x), splat(0.0625 if sizeof(real) == 4 else 0.001),
                    x * madd(x * x, splat(-math.M_2_SQRTPI / 3), splat(math.M_2_SQRTPI)),
                    if_less(x, splat(0), -size, size))
 
 
-cdef vec by_lane(Opcode opcode, vec a, vec b) noexcept nogil:
-    """The operations that are too rare to deserve vector code."""
+cdef inline vec gelu(vec x) noexcept nogil:
+    cdef vec tail = erfc(absolute(x) * splat(math.M_SQRT1_2)) * splat(0.5)
+    return x * if_less(x, splat(0), tail, splat(1) - tail)
+
+
+cdef vec power_by_lane(vec base, vec exponent) noexcept nogil:
+    """It is too rare to deserve vector code."""
     cdef real[LANES] x, y
     cdef int i
-    store(x, a)
-    store(y, b)
+    store(x, base)
+    store(y, exponent)
     for i in range(LANES):
-        if opcode == POWER:
-            x[i] = math.pow(x[i], y[i])
-        else:
-            x[i] = math.log(x[i]) if opcode == LOG else math.erf(x[i])
+        x[i] = math.pow(x[i], y[i])
     return load(x)
 
 
@@ -114,63 +140,69 @@ cdef inline vec evaluate(Opcode opcode, vec a, vec b, vec c) noexcept nogil:
         return square_root(a)
     elif opcode == EXP:
         return exp(a)
+    elif opcode == LOG:
+        return log(a)
     elif opcode == ERF:
         return erf(a)
     elif opcode == LEAKY_RELU:
         return if_less(zero, a, a, a * b)
     elif opcode == SIGMOID:
-        return times_sigmoid(one, a)
+        return one / (one + quick_exp(-a))
     elif opcode == TANH:
         return tanh(a)
     elif opcode == SILU:
-        return times_sigmoid(a, a)
+        return a / (one + quick_exp(-a))
     elif opcode == GELU:
-        return a * madd(erf(a * splat(math.M_SQRT1_2)), splat(0.5), splat(0.5))
+        return gelu(a)
     elif opcode == HARD_SIGMOID:
         return at_most(at_least(madd(a, b, c), zero), one)
     elif opcode == HARD_SWISH:
         return a * at_most(at_least(madd(a, splat(1.0 / 6), splat(0.5)), zero), one)
-    return by_lane(opcode, a, b)
+    return power_by_lane(a, b)
 
 
-cdef inline bint loop_if(Opcode known, Opcode opcode, real* a, int vectors, const real* b,
-                         const real* c, int step) noexcept nogil:
+cdef struct Operands:
+    # An operation's second and third. A step is LANES, or 0 to use one vector throughout.
+    const real* b
+    const real* c
+    Py_ssize_t b_step, c_step
+
+
+cdef inline bint loop_if(Opcode known, Opcode opcode, real* a, int vectors,
+                         Operands rest) noexcept nogil:
     cdef int v
     if opcode != known:
         return False
     for v in range(vectors):
-        store(a + v * LANES,
-              evaluate(known, load(a + v * LANES), load(b + v * step), load(c + v * step)))
+        store(a + v * LANES, evaluate(known, load(a + v * LANES), load(rest.b + v * rest.b_step),
+                                      load(rest.c + v * rest.c_step)))
     return True
 
 
-cdef void operate(Opcode op, real* a, int n, const real* b, const real* c, int step) noexcept nogil:
-    """Apply one operation to `n` vectors in place, in a loop of its own.
-
-    The other operands advance by `step`: LANES, or 0 to use one vector throughout.
-    """
-    <void>(loop_if(SILU, op, a, n, b, c, step)
-           or loop_if(HARD_SWISH, op, a, n, b, c, step)
-           or loop_if(SIGMOID, op, a, n, b, c, step)
-           or loop_if(LEAKY_RELU, op, a, n, b, c, step)
-           or loop_if(DIVIDE, op, a, n, b, c, step)
-           or loop_if(SQRT, op, a, n, b, c, step)
-           or loop_if(EXP, op, a, n, b, c, step)
-           or loop_if(GELU, op, a, n, b, c, step)
-           or loop_if(TANH, op, a, n, b, c, step)
-           or loop_if(ERF, op, a, n, b, c, step)
-           or loop_if(HARD_SIGMOID, op, a, n, b, c, step)
-           or loop_if(MAXIMUM, op, a, n, b, c, step)
-           or loop_if(MINIMUM, op, a, n, b, c, step)
-           or loop_if(LESS, op, a, n, b, c, step)
-           or loop_if(EQUAL, op, a, n, b, c, step)
-           or loop_if(ABSOLUTE, op, a, n, b, c, step)
-           or loop_if(POWER, op, a, n, b, c, step)
-           or loop_if(LOG, op, a, n, b, c, step)
-           or loop_if(ADD, op, a, n, b, c, step)
-           or loop_if(SUBTRACT, op, a, n, b, c, step)
-           or loop_if(MULTIPLY, op, a, n, b, c, step)
-           or loop_if(IF_POSITIVE, op, a, n, b, c, step))
+cdef void operate(Opcode op, real* a, int n, Operands rest) noexcept nogil:
+    """Apply one operation to `n` vectors in place, in a loop of its own."""
+    <void>(loop_if(SILU, op, a, n, rest)
+           or loop_if(HARD_SWISH, op, a, n, rest)
+           or loop_if(SIGMOID, op, a, n, rest)
+           or loop_if(LEAKY_RELU, op, a, n, rest)
+           or loop_if(DIVIDE, op, a, n, rest)
+           or loop_if(SQRT, op, a, n, rest)
+           or loop_if(EXP, op, a, n, rest)
+           or loop_if(GELU, op, a, n, rest)
+           or loop_if(TANH, op, a, n, rest)
+           or loop_if(ERF, op, a, n, rest)
+           or loop_if(HARD_SIGMOID, op, a, n, rest)
+           or loop_if(MAXIMUM, op, a, n, rest)
+           or loop_if(MINIMUM, op, a, n, rest)
+           or loop_if(LESS, op, a, n, rest)
+           or loop_if(EQUAL, op, a, n, rest)
+           or loop_if(ABSOLUTE, op, a, n, rest)
+           or loop_if(POWER, op, a, n, rest)
+           or loop_if(LOG, op, a, n, rest)
+           or loop_if(ADD, op, a, n, rest)
+           or loop_if(SUBTRACT, op, a, n, rest)
+           or loop_if(MULTIPLY, op, a, n, rest)
+           or loop_if(IF_POSITIVE, op, a, n, rest))
 
 
 cdef inline vec combine(bint maximum, vec a, vec b) noexcept nogil:

@@ -66,13 +66,17 @@ cdef inline void add_column(int side, int down, int across, int rows, int tap, v
                             const vec* weights, const Strip* strip,
                             Py_ssize_t column) noexcept nogil:
     """The column is the newest window's `tap`, and lies a stride further into each older one."""
+    cdef vec[MAX_UNDER] pixels
     cdef int i, age, r
     for i in range(side):
+        for r in range(rows):
+            if i < down or r == rows - 1:  # or else the row below has loaded it
+                pixels[r * down + i] = load_once(strip.under[r * down + i] + column)
         for age in range(ceil_div(side - tap, across)):
             for r in range(rows):
-                sums[age * rows + r] = madd(load(strip.under[r * down + i] + column),
-                                            weights[i * side + age * across + tap],
-                                            sums[age * rows + r])
+                sums[age * rows + r] = madd(
+                    pixels[r * down + i], weights[i * side + age * across + tap],
+                    sums[age * rows + r])
 
 
 cdef inline void slide_rows(int side, int down, int across, int rows,

@@ -12,7 +12,7 @@ cdef inline void narrow_tile(int outputs, int count, vec* sums, const real* sour
         pixels[i] = source + starts[i]
     for k in range(depth):
         for i in range(count):
-            row = load(pixels[i] + taps[k])
+            row = load_once(pixels[i] + taps[k])
             for o in range(outputs):
                 sums[i * outputs + o] = madd(row, splat(weights[k * outputs + o]),
                                              sums[i * outputs + o])

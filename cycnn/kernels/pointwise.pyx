@@ -12,6 +12,7 @@ cdef struct Register:
     # The numbers at a position are at data[position & mask]. A short mask repeats one run.
     real* data
     Py_ssize_t mask
+    Py_ssize_t step  # between the vectors of a run: LANES, or 0 if it holds one number
 
 
 cdef struct Instruction:
@@ -23,14 +24,19 @@ cdef struct Instruction:
     bint maximum  # in place of that sum
 
 
-cdef inline bint step_if(Opcode known, int vectors, Opcode opcode, vec* values, const real* b,
-                         const real* c, int lanes) noexcept nogil:
+cdef inline bint step_if(Opcode known, int vectors, Opcode opcode, vec* values, Operands rest,
+                         int lanes) noexcept nogil:
     cdef int v
     if opcode != known:
         return False
+    if vectors > 4 and not rest.b_step | rest.c_step:
+        for v in range(vectors):
+            values[v] = evaluate(known, values[v], load(rest.b), load(rest.c))
+        return True
     for v in range(vectors):
-        values[v] = evaluate(known, values[v], load_some(b + v * LANES, lanes),
-                             load_some(c + v * LANES, lanes))
+        values[v] = evaluate(known, values[v], load_some(rest.b, lanes), load_some(rest.c, lanes))
+        rest.b += rest.b_step
+        rest.c += rest.c_step
     return True
 
 
@@ -43,32 +49,38 @@ cdef inline void interpret(int vectors, int lanes, const Instruction* code, cons
     cdef vec[RUN] values
     cdef real[(RUN + 2) * LANES] spilled
     cdef real* a
-    cdef real* b
-    cdef real* c
+    cdef Operands rest
+    cdef Py_ssize_t step
     cdef Opcode op
     cdef int v
     for v in range(vectors):
         values[v] = splat(0)
     while code < end:
         if code.loads_a:
-            a = at(registers, code.a, position)
+            a, step = at(registers, code.a, position), registers[code.a].step
             for v in range(vectors):
-                values[v] = load_some(a + v * LANES, lanes)
-        op, b, c = code.opcode, at(registers, code.b, position), at(registers, code.c, position)
-        if op and not (step_if(MULTIPLY_ADD, vectors, op, values, b, c, lanes)
-                       or step_if(MULTIPLY, vectors, op, values, b, c, lanes)
-                       or step_if(SUBTRACT, vectors, op, values, b, c, lanes)
-                       or step_if(ADD, vectors, op, values, b, c, lanes)
-                       or step_if(CLAMP, vectors, op, values, b, c, lanes)
-                       or step_if(IF_POSITIVE, vectors, op, values, b, c, lanes)):
+                values[v] = load_some(a, lanes)
+                a += step
+        op = code.opcode
+        rest = Operands(at(registers, code.b, position), at(registers, code.c, position),
+                        registers[code.b].step, registers[code.c].step)
+        if op and not (step_if(MULTIPLY_ADD, vectors, op, values, rest, lanes)
+                       or step_if(MULTIPLY, vectors, op, values, rest, lanes)
+                       or step_if(SUBTRACT, vectors, op, values, rest, lanes)
+                       or step_if(ADD, vectors, op, values, rest, lanes)
+                       or step_if(CLAMP, vectors, op, values, rest, lanes)
+                       or step_if(IF_POSITIVE, vectors, op, values, rest, lanes)
+                       or step_if(LEAKY_RELU, vectors, op, values, rest, lanes)
+                       or step_if(HARD_SIGMOID, vectors, op, values, rest, lanes)
+                       or step_if(HARD_SWISH, vectors, op, values, rest, lanes)):
             # The rest are slow enough to bear a call.
             for v in range(vectors):
                 store(spilled + v * LANES, values[v])
             if vectors == 1:
-                store(spilled + LANES, load_some(b, lanes))
-                store(spilled + 2 * LANES, load_some(c, lanes))
-                b, c = spilled + LANES, spilled + 2 * LANES
-            operate(op, spilled, vectors, b, c, LANES)
+                store(spilled + LANES, load_some(rest.b, lanes))
+                store(spilled + 2 * LANES, load_some(rest.c, lanes))
+                rest.b, rest.c = spilled + LANES, spilled + 2 * LANES
+            operate(op, spilled, vectors, rest)
             for v in range(vectors):
                 values[v] = load(spilled + v * LANES)
         if code.result >= 0:
@@ -253,7 +265,7 @@ cdef class Pointwise(Kernel):
         cdef Plane* plane
         cdef int i
         for i in range(self.register_count):
-            registers[i] = Register(slabs + i * (SLAB + RUN * LANES), RUN * LANES - 1)
+            registers[i] = Register(slabs + i * (SLAB + RUN * LANES), RUN * LANES - 1, LANES)
         for i in range(self.port_count):
             plane, moves[i] = &planes[i], False
             if self.ports[i].reduction:
@@ -262,9 +274,10 @@ cdef class Pointwise(Kernel):
                          held_rows * held_columns)
             elif (i < self.input_count and plane.column_step == 0
                   and (height == 1 or plane.row_step == 0)):
-                fill_row(registers[i].data, splat(plane.data[0]), min(RUN * LANES, rows * columns))
+                store(registers[i].data, splat(plane.data[0]))
+                registers[i].mask = registers[i].step = 0
             elif plane.column_step == 1 and (rows == 1 or plane.row_step == columns):
-                registers[i] = Register(plane.data, -1)
+                registers[i] = Register(plane.data, -1, LANES)
             else:
                 registers[i].mask = self.period - 1
                 moves[i] = i >= self.input_count or plane.row_step != 0

@@ -70,6 +70,8 @@ typedef real_bits mask __attribute__((vector_size(VECTOR_BYTES)));
 
 PRIMITIVE vec splat(real x) { return x - (vec){0}; }
 PRIMITIVE vec load(const real *p) { return *(const unaligned_vec *)p; }
+/* Into a register: GCC would otherwise repeat the load in each instruction that uses it. */
+PRIMITIVE vec load_once(const real *p) { return *(const volatile unaligned_vec *)p; }
 PRIMITIVE void store(real *p, vec v) { *(unaligned_vec *)p = v; }
 PRIMITIVE vec lane_numbers(void) { return (vec){EACH_LANE()}; }
 PRIMITIVE vec absolute(vec x) { return (vec)((mask)x & ~(mask)splat(-0.0)); }
@@ -121,6 +123,15 @@ PRIMITIVE vec larger(vec a, vec b) {
 /* 2 to a whole power. One below the normal range gives 0, and one above it infinity. */
 PRIMITIVE vec power_of_two(vec n) {
     return (vec)((mask)(n + (real)((1LL << MANTISSA_BITS) + EXPONENT_BIAS)) << MANTISSA_BITS);
+}
+
+/* A positive, normal x is its significand, from 1 to 2, times 2 to its exponent. */
+PRIMITIVE vec significand_of(vec x) {
+    return (vec)(((mask)x & (((real_bits)1 << MANTISSA_BITS) - 1)) | (mask)splat(1));
+}
+PRIMITIVE vec exponent_of(vec x) {
+    vec shifter = splat(1LL << MANTISSA_BITS);
+    return (vec)((mask)x >> MANTISSA_BITS | (mask)shifter) - (shifter + splat(EXPONENT_BIAS));
 }
 
 /* The two parts of 2^x: x's excess over a whole number, from 0 to 1, and v times 2 to that number. */

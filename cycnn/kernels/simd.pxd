@@ -9,6 +9,7 @@ cdef extern from "simd.h" nogil:
 
     vec splat(real x)
     vec load(const real* p)
+    vec load_once(const real* p)
     void store(real* p, vec v)
     vec load_some(const real* p, int lanes)
     void store_some(real* p, vec v, int lanes)
@@ -17,6 +18,8 @@ cdef extern from "simd.h" nogil:
     vec absolute(vec x)
     vec square_root(vec x)
     vec power_of_two(vec n)
+    vec significand_of(vec x)
+    vec exponent_of(vec x)
     vec fraction(vec x)
     vec scaled_by_whole(vec v, vec x)
     vec at_least(vec x, vec bound)

@@ -40,7 +40,6 @@ cdef inline void softmax(bint one_row, real* out, const real* source, Py_ssize_t
     cdef vec peak = splat(-INFINITY), total = splat(0), term
     cdef Py_ssize_t v
     cdef int lanes
-    cdef real first
     for v in range(vectors):
         lanes = LANES if one_row and v < vectors - 1 else last_lanes
         term = load_some(source + v * step, lanes)
@@ -51,16 +50,11 @@ cdef inline void softmax(bint one_row, real* out, const real* source, Py_ssize_t
         lanes = LANES if one_row and v < vectors - 1 else last_lanes
         term = exp(load_some(source + v * step, lanes) - peak)  # so that nothing overflows
         total = total + if_less(lane_numbers(), splat(lanes), term, splat(0))
-        store_some(out + v * step, term, lanes)
+        if not logarithm:
+            store_some(out + v * step, term, lanes)
     if one_row:
         total = across_lanes(False, total)
-    if not logarithm:
-        total = splat(1) / total
-    elif one_row:
-        store_some(&first, total, 1)
-        total = splat(math.log(first))
-    else:
-        total = by_lane(LOG, total, total)
+    total = log(total) if logarithm else splat(1) / total
     for v in range(vectors):
         lanes = LANES if one_row and v < vectors - 1 else last_lanes
         if logarithm:

@@ -16,27 +16,34 @@ cdef Spread spread_of(Kernel kernel, const Grid* tiles, int n, Py_ssize_t channe
     return Spread(kernel.reserve(n * n * point_step * sizeof(real)), point_step, tile_step)
 
 
-cdef inline void spread_tiles(int n, int size, Image x, Py_ssize_t m, Py_ssize_t top,
+cdef inline Py_ssize_t tile_start(Py_ssize_t tile, Py_ssize_t m, Py_ssize_t apart) noexcept nogil:
+    """Under dilation a tile's pixels lie `apart`, and as many tiles are interleaved."""
+    return tile * m if apart == 1 else tile // apart * apart * m + tile % apart
+
+
+cdef inline void spread_tiles(int n, int size, Image x, const Sweep* sweep, Py_ssize_t top,
                               Py_ssize_t left, Block block, real* to, Spread layout) noexcept nogil:
     """A tile that overlaps the padding, or the last channel, is first copied among zeros."""
     cdef real[MAX_POINTS * MAX_POINTS * LANES] padded
-    cdef Py_ssize_t image, row, column, v, r, c, row_step, pixel_step
+    cdef Py_ssize_t m = sweep.down.stride, apart = sweep.down.dilation
+    cdef Py_ssize_t image, row, column, v, r, c, row_step, pixel_step, last = (size - 1) * apart
     cdef const real* source
     cdef bint inside
     cdef int lanes
     for image in range(block.images):
-        for row in range(block.rows):
-            for column in range(block.columns):
-                r, c = top + row * m, left + column * m
-                inside = 0 <= r <= x.height - size and 0 <= c <= x.width - size
+        for row in range(block.row, block.row + block.rows):
+            r = top + tile_start(row, m, apart)
+            for column in range(block.column, block.column + block.columns):
+                c = left + tile_start(column, m, apart)
+                inside = 0 <= r < x.height - last and 0 <= c < x.width - last
                 for v in range(0 if inside else size * size):
                     store(padded + v * LANES, splat(0))
                 for v in range(ceil_div(x.channels, LANES)):
                     source = x.data + pixel_offset(&x, image, r, c) + v * LANES
-                    row_step, pixel_step = x.row_step, x.pixel_step
+                    row_step, pixel_step = apart * x.row_step, apart * x.pixel_step
                     lanes = min(x.channels - v * LANES, LANES)
                     if not inside or lanes < LANES:
-                        copy_inside(padded, size, source, &x, r, c, lanes)
+                        copy_inside(padded, size, source, &x, r, c, apart, lanes)
                         source, row_step, pixel_step = padded, size * LANES, LANES
                     spread_tile(n, size, source, row_step, pixel_step, to + v * LANES,
                                 layout.point_step)
@@ -44,46 +51,47 @@ cdef inline void spread_tiles(int n, int size, Image x, Py_ssize_t m, Py_ssize_t
 
 
 cdef inline void copy_inside(real* to, int size, const real* corner, const Image* x, Py_ssize_t top,
-                             Py_ssize_t left, int lanes) noexcept nogil:
+                             Py_ssize_t left, Py_ssize_t apart, int lanes) noexcept nogil:
     """Copy a vector of each pixel of a square that lies in the picture."""
-    cdef Py_ssize_t r
+    cdef Py_ssize_t r = 0
     cdef int c
-    for r in range(max(-top, 0), min(x.height - top, size)):
+    while r < size and top + r * apart < x.height:
         for c in range(size):
-            if <size_t>(left + c) < <size_t>x.width:
+            if top + r * apart >= 0 and <size_t>(left + c * apart) < <size_t>x.width:
                 store(to + (r * size + c) * LANES,
-                      load_some(corner + pixel_offset(x, 0, r, c), lanes))
+                      load_some(corner + pixel_offset(x, 0, r, c) * apart, lanes))
+        r += 1
 
 
 cdef real* spread(int n, const Sweep* sweep, Block block, Py_ssize_t channel, Py_ssize_t channels,
                   Spread layout, const Frame* frame) noexcept nogil:
     """Transform some channels of a block of input tiles, or of output-gradient tiles."""
     cdef real* to = <real*>(frame.scratch + layout.offset)
-    cdef Py_ssize_t size = sweep.down.kernel, m = sweep.down.stride, top = 0, left = 0
+    cdef Py_ssize_t size = sweep.down.kernel, m = sweep.down.stride
+    cdef Py_ssize_t top = -sweep.down.before, left = -sweep.across.before
     cdef Image x = sweep.source
     if x.channel_step == 1:
         x.data = locate(frame, x.data) + block.image * x.image_step + channel
         x.channels = channels
-        top, left = block.row * m - sweep.down.before, block.column * m - sweep.across.before
     else:
         x = input_under(sweep, block, channel, channels, frame)
-        x.channels = round_up(channels, LANES)
+        x.channels, top, left = round_up(channels, LANES), -block.row * m, -block.column * m
     if size == n == 4:
-        spread_tiles(4, 4, x, m, top, left, block, to, layout)
+        spread_tiles(4, 4, x, sweep, top, left, block, to, layout)
     elif size == n == 6:
-        spread_tiles(6, 6, x, m, top, left, block, to, layout)
+        spread_tiles(6, 6, x, sweep, top, left, block, to, layout)
     elif size == n:
-        spread_tiles(8, 8, x, m, top, left, block, to, layout)
+        spread_tiles(8, 8, x, sweep, top, left, block, to, layout)
     elif n == 4:
-        spread_tiles(4, 2, x, m, top, left, block, to, layout)
+        spread_tiles(4, 2, x, sweep, top, left, block, to, layout)
     elif n == 6 and m == 2:
-        spread_tiles(6, 2, x, m, top, left, block, to, layout)
+        spread_tiles(6, 2, x, sweep, top, left, block, to, layout)
     elif n == 6:
-        spread_tiles(6, 4, x, m, top, left, block, to, layout)
+        spread_tiles(6, 4, x, sweep, top, left, block, to, layout)
     elif m == 4:
-        spread_tiles(8, 4, x, m, top, left, block, to, layout)
+        spread_tiles(8, 4, x, sweep, top, left, block, to, layout)
     else:
-        spread_tiles(8, 6, x, m, top, left, block, to, layout)
+        spread_tiles(8, 6, x, sweep, top, left, block, to, layout)
     return to
 
 
@@ -101,11 +109,15 @@ cdef void gather(int n, int m, const real* sums, Py_ssize_t point_step, const Ep
         gather_tile(8, 6, sums, point_step, epilogue, targets, lanes)
 
 
-cdef Sweep tile_sweep(Kernel kernel, source, int n, int m, int size, padding, Py_ssize_t height,
+cdef Sweep tile_sweep(Kernel kernel, source, window, int m, int size, padding, Py_ssize_t height,
                       Py_ssize_t width, block, Py_ssize_t channels) except *:
-    require((n, m) in ((4, 2), (6, 2), (6, 4), (8, 4), (8, 6)), "a tile size that is built")
-    return sweep_of(kernel, source, ((size, size), (m, m), (1, 1), padding), ceil_div(height, m),
-                    ceil_div(width, m), block, channels)
+    (r, _), _, (apart, _), _ = window
+    require(window[:3] == ((r, r), (1, 1), (apart, apart)), "a square window at stride 1")
+    require((r, m) in ((3, 2), (5, 2), (3, 4), (5, 4), (3, 6)), "a tile size that is built")
+    require(apart == 1 or image_of(source).channel_step == 1, "channels last under dilation")
+    down, across = [ceil_div(length, m * apart) * apart for length in (height, width)]
+    return sweep_of(kernel, source, ((size, size), (m, m), (apart, apart), padding), down, across,
+                    block, channels)
 
 
 @cython.final
@@ -116,7 +128,7 @@ cdef class Winograd(Kernel):
     """
 
     cdef Sweep sweep
-    cdef Image out
+    cdef Image out, lattice  # which has the steps between a tile's pixels
     cdef Panels weights
     cdef Epilogue epilogue
     cdef Spread inputs, sums
@@ -125,10 +137,8 @@ cdef class Winograd(Kernel):
     cdef Py_ssize_t splits
     cdef int n, m, side  # `side` is a tile's, after any pooling
 
-    def __init__(self, x, weights, out, epilogue, int m, window, block,
-                 splits):
+    def __init__(self, x, weights, out, epilogue, int m, window, block, splits):
         (r, _), _, _, padding = window
-        require(window[:3] == ((r, r), (1, 1), (1, 1)), "a square, dense window at stride 1")
         self.epilogue = epilogue_of(out, epilogue)
         scale = 2 if self.epilogue.pooling else 1
         self.n, self.m, self.side = m + r - 1, m, m // scale
@@ -136,7 +146,7 @@ cdef class Winograd(Kernel):
         self.weights = panels_of(weights, x.shape[3], self.out.channels)
         require(self.weights.matrices == self.n * self.n and x.shape[0] == out.shape[0]
                 and splits > 0, "weights for each point")
-        self.sweep = tile_sweep(self, x, self.n, m, self.n, padding, self.out.height * scale,
+        self.sweep = tile_sweep(self, x, window, m, self.n, padding, self.out.height * scale,
                                 self.out.width * scale, block, x.shape[3])
         if self.weights.count == 1:  # the sums replace their inputs, whose lines are in L1
             self.sums = self.inputs = spread_of(self, &self.sweep.grid, self.n,
@@ -148,7 +158,11 @@ cdef class Winograd(Kernel):
         self.starts = offsets([tiles], [self.inputs.tile_step])
         self.taps = offsets([self.weights.depth], [self.weights.fold])
         self.targets = offsets([tiles], [self.sums.tile_step])
-        list_targets(self.whole_tile, &self.out, m, m, self.epilogue.pooling, m, m)
+        require(scale == 1 or self.sweep.down.dilation == 1, "no pooling under dilation")
+        self.lattice = self.out
+        self.lattice.row_step *= self.sweep.down.dilation
+        self.lattice.pixel_step *= self.sweep.down.dilation
+        list_targets(self.whole_tile, &self.lattice, m, m, self.epilogue.pooling, m, m)
         self.splits = splits
         self.tasks = self.sweep.grid.blocks * splits
 
@@ -187,17 +201,21 @@ cdef class Winograd(Kernel):
                      Py_ssize_t channels) noexcept nogil:
         cdef Py_ssize_t[MAX_SUMS] edge_tile
         cdef const Py_ssize_t* targets
+        cdef Py_ssize_t apart = self.sweep.down.dilation, last = (self.side - 1) * apart
         cdef Py_ssize_t image, row, column, top, left, v
         cdef Epilogue here
         for image in range(block.image, block.image + block.images):
             for row in range(block.row, block.row + block.rows):
                 for column in range(block.column, block.column + block.columns):
-                    top, left, targets = row * self.side, column * self.side, self.whole_tile
-                    if top + self.side > self.out.height or left + self.side > self.out.width:
-                        list_targets(edge_tile, &self.out, self.m, self.m, epilogue.pooling,
-                                     self.out.height - top, self.out.width - left)
+                    top, targets = tile_start(row, self.side, apart), self.whole_tile
+                    left = tile_start(column, self.side, apart)
+                    if top + last >= self.out.height or left + last >= self.out.width:
+                        list_targets(edge_tile, &self.lattice, self.m, self.m, epilogue.pooling,
+                                     ceil_div(self.out.height - top, apart),
+                                     ceil_div(self.out.width - left, apart))
                         targets = edge_tile
-                    for v in range(ceil_div(channels, LANES)):
+                    for v in range(ceil_div(channels, LANES)
+                                   if top < self.out.height and left < self.out.width else 0):
                         here = shifted(epilogue, pixel_offset(&self.out, image, top, left),
                                        v * LANES)
                         gather(self.n, self.m, sums + v * LANES, self.sums.point_step, &here,
@@ -221,13 +239,12 @@ cdef class WinogradGradient(Kernel):
 
     def __init__(self, x, dy, out, int m, width, window, block, splits):
         (r, _), _, _, padding = window
-        require(window[:3] == ((r, r), (1, 1), (1, 1)), "a square, dense window at stride 1")
         require(width % LANES == 0 and 0 < width <= TILE_VECTORS * LANES, "panels one tile wide")
         self.n, self.width, self.splits = m + r - 1, width, splits
         self.out = channels_last(out)
-        self.x = tile_sweep(self, x, self.n, m, self.n, padding, dy.shape[1], dy.shape[2], block,
+        self.x = tile_sweep(self, x, window, m, self.n, padding, dy.shape[1], dy.shape[2], block,
                             x.shape[3])
-        self.dy = tile_sweep(self, dy, self.n, m, m, (0, 0), dy.shape[1], dy.shape[2], block, width)
+        self.dy = tile_sweep(self, dy, window, m, m, (0, 0), dy.shape[1], dy.shape[2], block, width)
         require(out.shape[1:] == (self.n * self.n, x.shape[3], dy.shape[3])
                 and self.out.count <= self.x.grid.blocks, "partial sums of the right shape")
         require(x.shape[0] == dy.shape[0] and splits > 0, "equal batches")

@@ -24,6 +24,13 @@ def winograd_points(int n):
     return [0.0] + [sign * point(n, pair) for pair in range(n // 2 - 1) for sign in (1, -1)]
 
 
+cdef inline vec add_times(vec x, double factor, vec total) noexcept nogil:
+    """Many cores add on pipes of their own, beside those that multiply."""
+    if factor == 1 or factor == -1:
+        return total + x if factor == 1 else total - x
+    return madd(x, splat(factor), total)
+
+
 cdef inline double root_squared(int n, int pair, int skipped) noexcept nogil:
     """A pair's p squared, or 0 for one that is skipped or does not exist."""
     return 0 if pair == skipped or pair >= n // 2 - 1 else point(n, pair) * point(n, pair)
@@ -37,11 +44,11 @@ cdef inline vec vanishing(int n, int skipped, const vec* x) noexcept nogil:
     cdef double c = root_squared(n, 2, skipped)
     cdef vec total = x[2 * degree]
     if degree > 0:
-        total = madd(x[2 * degree - 2], splat(-(a + b + c)), total)
+        total = add_times(x[2 * degree - 2], -(a + b + c), total)
     if degree > 1:
-        total = madd(x[2 * degree - 4], splat(a * b + b * c + c * a), total)
+        total = add_times(x[2 * degree - 4], a * b + b * c + c * a, total)
     if degree > 2:
-        total = madd(x[0], splat(-a * b * c), total)
+        total = add_times(x[0], -a * b * c, total)
     return total
 
 
@@ -56,8 +63,8 @@ cdef inline void input_line(int n, const real* source, Py_ssize_t step, real* to
     store(to, vanishing(n, -1, x))
     for pair in range(n // 2 - 1):
         even, odd = vanishing(n, pair, &x[2]), vanishing(n, pair, &x[1])
-        store(to + (2 * pair + 1) * to_step, madd(odd, splat(point(n, pair)), even))
-        store(to + (2 * pair + 2) * to_step, madd(odd, splat(-point(n, pair)), even))
+        store(to + (2 * pair + 1) * to_step, add_times(odd, point(n, pair), even))
+        store(to + (2 * pair + 2) * to_step, add_times(odd, -point(n, pair), even))
     store(to + (n - 1) * to_step, vanishing(n, -1, &x[1]))
 
 
@@ -75,9 +82,9 @@ cdef inline void output_line(int n, int m, const real* source, Py_ssize_t step,
         for i in range(1, m):
             power *= point(n, pair)
             if pair:
-                y[i] = madd(odd if i % 2 else even, splat(power), y[i])
+                y[i] = add_times(odd if i % 2 else even, power, y[i])
             elif i == m - 1:
-                y[i] = madd(odd, splat(power), load(source + (n - 1) * step))
+                y[i] = add_times(odd, power, load(source + (n - 1) * step))
             else:
                 y[i] = (odd if i % 2 else even) * splat(power)
 
@@ -96,8 +103,8 @@ cdef inline void gradient_line(int n, int m, const real* source, Py_ssize_t step
         for i in range(1, m // 2):
             even = madd(even, squared, dy[m - 2 - 2 * i])
             odd = madd(odd, squared, dy[m - 1 - 2 * i])
-        store(to + (2 * pair + 1) * to_step, madd(odd, splat(point(n, pair)), even))
-        store(to + (2 * pair + 2) * to_step, madd(odd, splat(-point(n, pair)), even))
+        store(to + (2 * pair + 1) * to_step, add_times(odd, point(n, pair), even))
+        store(to + (2 * pair + 2) * to_step, add_times(odd, -point(n, pair), even))
     store(to + (n - 1) * to_step, dy[m - 1])
 
 

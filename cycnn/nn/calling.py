@@ -149,7 +149,7 @@ class Training:
                 totals[y] = totals[y] + dy if y in totals else dy
             results = gradients(totals, [*self.sources, *self.parameters])
         inputs = [*inputs, trace.seed]
-        stages = Stage(inputs, outputs, trace.updates), Stage([*inputs, *self.upstream], results)
+        stages = Stage(inputs, outputs, trace.updates), Stage(self.upstream, results)
         self.forward, self.backward = compile_stages(stages, changing=self.parameters)
 
 
@@ -157,7 +157,6 @@ class Recording(NamedTuple):
     """The last training call."""
 
     plan: Training
-    inputs: list[np.ndarray]
     workspace: np.ndarray
     versions: list[int]
 
@@ -183,11 +182,8 @@ class Caller:
         forward: Executable = plan.forward
         fits = last is not None and len(last.workspace) >= forward.workspace_size
         workspace = last.workspace if last and fits else new_workspace(forward.workspace_size)
-        # Copies, because the caller may reuse its arrays before `backward`.
-        arrays = [np.array(a, t, order="C") for a, t in zip(arrays, plan.dtypes, strict=True)]
-        arrays.append(new_seed())
-        outputs = forward(*arrays, workspace=workspace)
-        self.recording = Recording(plan, arrays, workspace, [p.version for p in plan.parameters])
+        outputs = forward(*map(as_input, arrays, plan.dtypes), new_seed(), workspace=workspace)
+        self.recording = Recording(plan, workspace, [p.version for p in plan.parameters])
         return plan.pack(outputs)
 
     def backward(self, module: "Module", upstream: Sequence[Any], lr: float | None) -> Any:
@@ -196,7 +192,7 @@ class Caller:
             raise SettingError(f"lr must be a finite number from 0 up, not {lr!r}")
         if self.recording is None:
             raise CycnnError(f"{name}.backward needs a call with training=True before it")
-        plan, inputs, workspace, versions = self.recording
+        plan, workspace, versions = self.recording
         if versions != [parameter.version for parameter in plan.parameters]:
             raise CycnnError(
                 f"{name}'s weights changed after its last call with training=True, "
@@ -212,7 +208,7 @@ class Caller:
                 f"got {', '.join(map(str, got))}"
             )
         arrays = [as_input(a, dy.dtype) for a, dy in zip(arrays, plan.upstream, strict=True)]
-        results = plan.backward(*inputs, *arrays, workspace=workspace)
+        results = plan.backward(*arrays, workspace=workspace)
         dx, dw = results[: len(plan.sources)], results[len(plan.sources) :]
         self.last_gradients = dict(zip(plan.parameters, dw, strict=True))
         if lr is not None:

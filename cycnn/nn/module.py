@@ -12,7 +12,6 @@ from cycnn.files import read_tensors
 from cycnn.graph import Parameter, Shape, current_trace
 from cycnn.graph.operator import REALS
 from cycnn.nn.calling import Caller, call_traced, trace_module
-from cycnn.nn.outline import outline
 
 
 class Module:
@@ -194,6 +193,8 @@ class Module:
         return f"{type(self).__name__}({inside})"
 
     def _repr_html_(self) -> str:
+        from cycnn.nn.outline import outline
+
         return outline(self)
 
 

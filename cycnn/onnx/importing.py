@@ -4,7 +4,6 @@ import copy
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from difflib import get_close_matches
 from typing import Any
 
 import numpy as np
@@ -43,7 +42,9 @@ class OnnxModel(Module):
         names = weights(document, arrays.keys() - literals)
         #: The file's type for each weight, which its nodes expect whatever `astype` does.
         self._stored_types = {name: arrays[name].dtype for name in names}
-        self._weights = {name: Parameter(arrays.pop(name), name in buffers, real) for name in names}
+        self._weights = {
+            name: Parameter(arrays.pop(name), name in buffers, real, copy=False) for name in names
+        }
         self._document = document
         self.metadata = {k: v for k, v in document.metadata.items() if k != FORMAT_KEY}
         self.input_shapes = tuple(_open_shape(port) for port in document.inputs)
@@ -143,6 +144,8 @@ class OnnxModel(Module):
 def require_name(name: str, known: Collection[str]) -> None:
     """Refuse a name that none of a model's values has, and suggest some that are like it."""
     if name not in known:
+        from difflib import get_close_matches
+
         close = ", ".join(map(repr, get_close_matches(name, known)))
         advice = f"did you mean {close}?" if close else "`cycnn inspect` lists the names"
         raise ModelError(f"the model has no layer or value named {name!r}: {advice}")

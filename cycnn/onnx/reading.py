@@ -4,14 +4,14 @@ import heapq
 import math
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from google.protobuf.message import DecodeError
 
 from cycnn.errors import ModelError
 from cycnn.files import StrPath, blaming, checked_size
-from cycnn.onnx.counting import check_counts
+from cycnn.graph.value import aligned_empty
 from cycnn.onnx.document import (
     BFLOAT16,
     FORMAT_KEY,
@@ -22,7 +22,8 @@ from cycnn.onnx.document import (
     Port,
     Unsupported,
 )
-from cycnn.onnx.schema import Kind, Model
+from cycnn.onnx.parsing import Field, parse
+from cycnn.onnx.schema import Kind
 from cycnn.ops.exchange import ELEMENT_TYPES
 
 _STANDARD_DOMAINS = ("", "ai.onnx")
@@ -52,8 +53,8 @@ _TYPED_FIELDS = {
 
 def read(path: StrPath) -> Document:
     """Read an ONNX model. Whatever is wrong with it raises a ModelError that names the file."""
-    with blaming(path):
-        model = _parse(Path(path))
+    with blaming(path), _opened(path) as file:
+        model, left = _parse(file)
         graph = model.graph
         metadata = {entry.key: entry.value for entry in model.metadata_props}
         _check_format(metadata.get(FORMAT_KEY, "1"))
@@ -71,22 +72,27 @@ def read(path: StrPath) -> Document:
 
         folder = Path(os.path.realpath(Path(path).parent))
         nodes = [_node(node, folder) for node in order]
-        initializers = {tensor.name: _tensor(tensor, folder) for tensor in graph.initializer}
+        initializers = {
+            tensor.name: _tensor(tensor, folder, (file, left[index]) if index in left else None)
+            for index, tensor in enumerate(graph.initializer)
+        }
         return Document(opsets[-1], nodes, initializers, inputs, outputs, metadata)
 
 
-def _parse(path: Path) -> Any:
+def _opened(path: StrPath) -> BinaryIO:
     if (size := checked_size(path)) > MAX_BYTES:
         raise ModelError(f"its {size:,} bytes are over the limit of 2 GB")
+    return open(path, "rb")
+
+
+def _parse(file: BinaryIO) -> tuple[Any, dict[int, Field]]:
     try:
-        # The bytes are freed on return, so the weights are never in memory three times.
-        check_counts(data := path.read_bytes())
-        model = Model.FromString(data)
+        model, left = parse(file, os.fstat(file.fileno()).st_size)
     except DecodeError as error:
         raise ModelError(_NOT_ONNX) from error
     if not model.HasField("graph"):
         raise ModelError(_NOT_ONNX)
-    return model
+    return model, left
 
 
 def _check_format(version: str) -> None:
@@ -215,8 +221,8 @@ def _attribute(attribute: Any, folder: Path) -> Any:
             return Unsupported(f"kind {code}")
 
 
-def _tensor(tensor: Any, folder: Path) -> np.ndarray:
-    """A native, aligned, writable array."""
+def _tensor(tensor: Any, folder: Path, left: tuple[BinaryIO, Field] | None = None) -> np.ndarray:
+    """A native, aligned, writable array. Its raw data may have been `left` in the file."""
     dtype, shape = _dtype(tensor.data_type), tuple(tensor.dims)
     count = math.prod(shape)
     # Half floats are stored as their bits, and a bool as a byte that may be neither 0 nor 1.
@@ -225,12 +231,16 @@ def _tensor(tensor: Any, folder: Path) -> np.ndarray:
     with blaming(f"tensor {tensor.name!r}"):
         if tensor.data_location == _EXTERNAL:
             flat = _external(tensor, folder, stored, count)
+        elif left and not tensor.raw_data:
+            file, field = left
+            _check_size(field.end - field.content, count * stored.itemsize, "bytes")
+            flat = _numbers_at(file, field.content, stored, count)
         elif raw := tensor.raw_data:
             _check_size(len(raw), count * stored.itemsize, "bytes")
             flat = np.frombuffer(raw, stored).copy()
         else:
-            field, wide = _TYPED_FIELDS.get(stored.name, ("int32_data", "<i4"))
-            values = getattr(tensor, field)
+            name, wide = _TYPED_FIELDS.get(stored.name, ("int32_data", "<i4"))
+            values = getattr(tensor, name)
             _check_size(len(values), count, "values")
             flat = np.array(values, wide).astype(stored, copy=False)
         if tensor.data_type == BFLOAT16:  # the upper half of a float32
@@ -256,7 +266,15 @@ def _external(tensor: Any, folder: Path, stored: np.dtype, count: int) -> np.nda
         _check_size(int(entries.get("length", needed)), needed, "bytes")
         if (size := checked_size(source)) < offset + needed:
             raise ModelError(f"it is cut off at {size:,} bytes, short of {offset + needed:,}")
-        return np.fromfile(source, stored, count, offset=offset)
+        with open(source, "rb") as file:
+            return _numbers_at(file, offset, stored, count)
+
+
+def _numbers_at(file: BinaryIO, offset: int, stored: np.dtype, count: int) -> np.ndarray:
+    numbers = aligned_empty((count,), stored)
+    file.seek(offset)
+    _check_size(file.readinto(numbers.data), numbers.nbytes, "bytes")  # type: ignore[attr-defined]
+    return numbers
 
 
 def _locate(location: str, folder: Path) -> Path:

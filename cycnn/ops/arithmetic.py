@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import ClassVar
 
 from cycnn.graph import Constant, Op, Operand, Shape, Value
@@ -17,7 +17,6 @@ from cycnn.plan import CHANNELS_LAST
 Derivative = Callable[..., Sequence[Value | None]]
 
 
-@dataclass(frozen=True, repr=False)
 class Pointwise(Op):
     """An opcode with its derivative and its ONNX form: a name, or a function that writes nodes."""
 

@@ -1,7 +1,7 @@
 """Building an array from parts: concatenation, padding and interleaving."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -25,7 +25,6 @@ from cycnn.plan import CHANNELS_LAST, Builder, View
 Region = tuple[range, ...]
 
 
-@dataclass(frozen=True)
 class Assemble(Rearrangement):
     """Each input is broadcast to its region. Together the regions cover the output once."""
 
@@ -101,7 +100,6 @@ def embed(x: Value, shape: Shape, region: Region, fill: Value | None = None) -> 
     return assemble(shape, parts)
 
 
-@dataclass(frozen=True)
 class Concatenate(Rearrangement):
     axis: int
 
@@ -147,7 +145,6 @@ def check_pad_mode(mode: str) -> None:
         raise ShapeError(f"the padding mode must be one of {', '.join(PAD_MODES)}, not {mode!r}")
 
 
-@dataclass(frozen=True)
 class Pad(Rearrangement):
     """Takes the array and the number to fill with."""
 

@@ -1,7 +1,6 @@
 """Weighted sums of a few positions along one axis: a product with a sparse, constant matrix."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -20,7 +19,6 @@ def blend(
     return Blend(axis)(x, *tables, constant(weights[order], x.dtype))
 
 
-@dataclass(frozen=True)
 class Blend(Op):
     """Takes the array, and then the matrix in compressed rows."""
 

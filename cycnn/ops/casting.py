@@ -1,7 +1,5 @@
 """Changing the element type."""
 
-from dataclasses import dataclass
-
 import numpy as np
 from numpy.typing import DTypeLike
 
@@ -12,7 +10,6 @@ from cycnn.ops.exchange import TYPE_CODES, Writer
 from cycnn.plan import Builder, View
 
 
-@dataclass(frozen=True)
 class Cast(Op):
     to: np.dtype
     native = False

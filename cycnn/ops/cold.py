@@ -1,7 +1,7 @@
 """Work that NumPy does: rare operators, integers and booleans, and constants while tracing."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,6 @@ _FOLD_LIMIT = 4096  # elements; plans compute larger constants ahead
 _INDEX_FOLD_LIMIT = 2**24
 
 
-@dataclass(frozen=True, repr=False)
 class Cold(Op):
     """An ONNX operator as a NumPy function, which runs between a plan's native stretches."""
 

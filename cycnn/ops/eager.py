@@ -1,7 +1,7 @@
 """Operators on plain arrays, which plan a one-node graph and run it at once."""
 
-from collections.abc import Callable, Hashable
-from functools import wraps
+from collections.abc import Callable, Hashable, Sequence
+from functools import cache, wraps
 from inspect import signature
 from typing import Any, ParamSpec, TypeVar
 
@@ -17,41 +17,26 @@ from cycnn.plan import Executable, PlanCache, compile_graph
 Arguments = ParamSpec("Arguments")
 Function = TypeVar("Function", bound=Callable[..., Any])
 _ARRAYS = (np.ndarray, Parameter)
+_PLAIN = frozenset([int, float, bool, str, type(None)])
 
 
 def operator(build: Callable[Arguments, Value]) -> Callable[..., Any]:
     """Make a function that builds graph nodes also work outside a trace, on arrays."""
     plans: PlanCache[tuple[Executable, list[np.dtype]]] = PlanCache()
-    parameters = signature(build).parameters
-    # Arrays are the plan's inputs, except where they stand for settings such as a stride.
-    settings = {
-        key
-        for position, (name, parameter) in enumerate(parameters.items())
-        if not any(kind in str(parameter.annotation) for kind in ("Value", "Operand"))
-        for key in (position, name)
-    }
-
-    def plain(key: int | str, argument: Any) -> Any:
-        return argument.tolist() if key in settings and type(argument) is np.ndarray else argument
 
     @wraps(build)
     def call(*args: Any, **kwargs: Any) -> Any:
         if current_trace():
             return build(*args, **kwargs)
-        if settings:
-            args = tuple(map(plain, range(len(args)), args))
-            kwargs = {name: plain(name, argument) for name, argument in kwargs.items()}
         arrays: list[np.ndarray] = []
-        key = (
-            get_num_threads(),
-            _describe(args, arrays),
-            *kwargs,
-            _describe(kwargs.values(), arrays),
-        )
-        if not arrays and args:  # a list or a number stands for the array
-            return call(np.asarray(args[0]), *args[1:], **kwargs)
-        plan, dtypes = plans.get(key) or plans.add(key, compile_call(arrays, args, kwargs))
-        return plan(*map(as_input, arrays, dtypes))[0]
+        key = get_num_threads(), _describe((*args, *kwargs.values()), arrays), *kwargs
+        if (found := plans.get(key)) is None:
+            if (plain := _with_plain_settings(build, args, kwargs)) is not None:
+                return call(*plain[0], **plain[1])
+            if not arrays and args:  # a list or a number stands for the array
+                return call(np.asarray(args[0]), *args[1:], **kwargs)
+            found = plans.add(key, compile_call(arrays, args, kwargs))
+        return found[0](*map(as_input, arrays, found[1]))[0]
 
     def compile_call(
         arrays: list[np.ndarray], args: Any, kwargs: Any
@@ -69,6 +54,26 @@ def operator(build: Callable[Arguments, Value]) -> Callable[..., Any]:
         return compile_graph(inputs, [result]), [value.dtype for value in inputs]
 
     return call
+
+
+@cache
+def _settings_of(build: Callable[..., Value]) -> set[int | str]:
+    return {
+        key
+        for position, (name, parameter) in enumerate(signature(build).parameters.items())
+        if not any(kind in str(parameter.annotation) for kind in ("Value", "Operand"))
+        for key in (position, name)
+    }
+
+
+def _with_plain_settings(
+    build: Callable[..., Value], args: Sequence[Any], kwargs: dict[str, Any]
+) -> tuple[list[Any], dict[str, Any]] | None:
+    """Arrays are a plan's inputs, so those given for settings such as a stride become lists."""
+    given: dict[Any, Any] = {**dict(enumerate(args)), **kwargs}
+    wrong = [key for key in _settings_of(build) if type(given.get(key)) is np.ndarray]
+    given.update((key, given[key].tolist()) for key in wrong)
+    return ([given.pop(place) for place in range(len(args))], given) if wrong else None
 
 
 def syntax(function: Function) -> Function:
@@ -96,7 +101,9 @@ def _describe(arguments: Any, arrays: list[np.ndarray]) -> Hashable:
     """What a plan depends on in some arguments. Their arrays are collected on the way."""
     key: list[Hashable] = []
     for argument in arguments:
-        if isinstance(argument, _ARRAYS):
+        if type(argument) in _PLAIN:
+            key.append(argument)
+        elif isinstance(argument, _ARRAYS):
             arrays.append(np.asarray(argument))
             key.append((argument.shape, argument.dtype))
         elif isinstance(argument, (tuple, list)):

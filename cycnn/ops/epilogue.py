@@ -1,7 +1,7 @@
 """What convolutions and products absorb: scaling, bias, a residual, an activation, pooling."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any, ClassVar, NamedTuple
 
 from cycnn.graph import Op, Value
@@ -34,7 +34,6 @@ class Epilogue(NamedTuple):
         return not self.pools and self.activation[0] in _USUAL_ACTIVATIONS
 
 
-@dataclass(frozen=True)
 class Dense(Op):
     """An operator of an input and weights, then of the bias, addend and gate that it has."""
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from operator import index as as_index
 from typing import Any
 
@@ -31,7 +30,6 @@ def axis_of(axis: int, ndim: int) -> int:
     return as_index(axis) % ndim
 
 
-@dataclass(frozen=True)
 class Reshape(Rearrangement):
     to: Shape
 
@@ -83,7 +81,6 @@ def flatten(x: Value, start_dim: int = 0, end_dim: int = -1) -> Value:
     return x.reshape(*x.shape[:first], math.prod(x.shape[first:last]), *x.shape[last:])
 
 
-@dataclass(frozen=True)
 class Transpose(Rearrangement):
     axes: tuple[int, ...]
 
@@ -127,7 +124,6 @@ def as_slice(positions: range) -> slice:
     return slice(positions.start, positions.stop if positions.stop >= 0 else None, positions.step)
 
 
-@dataclass(frozen=True)
 class Slice(Rearrangement):
     ranges: tuple[range, ...]
 
@@ -210,7 +206,6 @@ def unbroadcast(dy: Value, shape: Shape) -> Value:
     return dy.sum([axis for axis, size in enumerate(padded) if size == 1], True).reshape(shape)
 
 
-@dataclass(frozen=True)
 class Broadcast(Rearrangement):
     to: Shape
 

@@ -1,7 +1,5 @@
 """Dropout, and the random numbers under it."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from cycnn.errors import ModelError
@@ -12,7 +10,6 @@ from cycnn.ops.exchange import Writer, imports
 from cycnn.plan import CHANNELS_LAST, Builder, View
 
 
-@dataclass(frozen=True)
 class Uniform(Op):
     """Numbers in [0, 1) from the call's seed. Each `stream` is independent of the others."""
 
@@ -34,7 +31,6 @@ class Uniform(Op):
         return out
 
 
-@dataclass(frozen=True)
 class IdleDropout(Op):
     """Dropout outside training. It does nothing, but a saved model keeps it."""
 

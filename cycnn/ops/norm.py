@@ -1,7 +1,6 @@
 """Batch, group, instance and layer normalisation, as pointwise programs with sums at their ends."""
 
 import math
-from dataclasses import dataclass
 from typing import Literal
 
 from cycnn.errors import ShapeError
@@ -12,6 +11,7 @@ from cycnn.ops.conv.forward import check_channels
 from cycnn.ops.eager import operator
 from cycnn.ops.exchange import Writer, imports
 from cycnn.ops.layout import broadcast_shapes, broadcast_to, unbroadcast
+from cycnn.plan import Builder, View
 
 
 def moments(x: Value, axes: tuple[int, ...]) -> tuple[Value, Value]:
@@ -34,7 +34,6 @@ def _affine(
     return x * scale + (bias - mean * scale)
 
 
-@dataclass(frozen=True)
 class Normalise(Op):
     """Standardises over some axes, then applies a weight and a bias that broadcast."""
 
@@ -47,7 +46,10 @@ class Normalise(Op):
         return x.shape
 
     def expand(self, node: Value) -> Value:
-        return self.apply(node.inputs[0], *node.inputs)
+        x, *vectors = node.inputs
+        if self.axes == (x.ndim - 1,) and all(vector.ndim <= 1 for vector in vectors):
+            return LayerNorm(self.eps)(x, *(broadcast_to(v, x.shape[-1:]) for v in vectors))
+        return self.apply(x, *node.inputs)
 
     def apply(self, part: Value, x: Value, weight: Value, bias: Value) -> Value:
         """Normalise some or all of the elements of `x`."""
@@ -91,7 +93,20 @@ class Normalise(Op):
         return writer.node("Add", writer.node("Mul", y, weight), bias)
 
 
-@dataclass(frozen=True)
+class LayerNorm(Op):
+    """`Normalise` along the last axis, whose rows are too short to repay a pass for each sum."""
+
+    eps: float
+
+    def lower(self, node: Value, builder: Builder) -> View:
+        order, rows = tuple(range(node.ndim)), (math.prod(node.shape[:-1]), node.shape[-1])
+        x = builder.read(node.inputs[0], order, dense=True).as_shape(*rows)
+        vectors = [builder.read(vector, (0,)) for vector in node.inputs[1:]]
+        out, tasks = builder.allocate(node, order, dense=True), builder.tasks(node.size, rows[0])
+        builder.step("LayerNorm", x, *vectors, out.as_shape(*rows), self.eps, tasks)
+        return out
+
+
 class BatchNorm(Op):
     """With stored statistics. A convolution before it absorbs the expansion into its weights."""
 

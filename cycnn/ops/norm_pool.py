@@ -5,8 +5,6 @@ where the weight is positive, the minimum where it is negative. All else then ha
 pictures, and the normalised ones never exist.
 """
 
-from dataclasses import dataclass
-
 from cycnn.graph import Op, Shape, Value
 from cycnn.ops.activations import CLAMP, LEAKY_RELU
 from cycnn.ops.arithmetic import LESS, scalar
@@ -14,7 +12,6 @@ from cycnn.ops.norm import Normalise
 from cycnn.ops.pool import POOL_SIMPLIFICATIONS, Pool, PoolGradient, Private
 
 
-@dataclass(frozen=True)
 class NormalisePool(Op):
     norm: Normalise
     pool: Pool

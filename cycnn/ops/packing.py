@@ -1,7 +1,6 @@
 """Rearranging weights into the panels that the micro-kernel streams through."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -18,7 +17,6 @@ def panel_width(columns: int, dtype: np.dtype, most_vectors: int | None = None) 
     return lanes * even_part(ceil_div(columns, lanes), most_vectors or build.tile_vectors)
 
 
-@dataclass(frozen=True)
 class Pack(Op):
     """From [*matrix, *depth, column] to [matrix, panel, depth / fold, width and fold].
 

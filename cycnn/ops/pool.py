@@ -1,7 +1,7 @@
 """Max, average and adaptive pooling."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import field, replace
 from typing import Literal
 
 import numpy as np
@@ -33,7 +33,6 @@ Private = Callable[[Value], bool]
 POOL_SIMPLIFICATIONS: list[Callable[[Value, Private], Value | None]] = []
 
 
-@dataclass(frozen=True)
 class Pool(Op):
     """A maximum may also take a sign for each channel, and then picks the x of largest x * sign."""
 
@@ -119,11 +118,10 @@ class Pool(Op):
         return writer.node("AveragePool", *node.inputs, **attributes)
 
 
-@dataclass(frozen=True, kw_only=True)
 class AdaptivePool(Pool):
     """Windows of uneven sizes that divide a picture into a given number of rows and columns."""
 
-    to: Pair
+    to: Pair = field(kw_only=True)
 
     def spans(self, size: Shape) -> list[np.ndarray]:
         tables = []
@@ -144,7 +142,6 @@ class AdaptivePool(Pool):
         return writer.node("MatMul", down.astype(x.dtype), narrow)
 
 
-@dataclass(frozen=True)
 class PoolGradient(Op):
     """Takes the output's gradient and, for a maximum, the input and the output.
 

@@ -1,7 +1,6 @@
 """Matrix products, and the linear layer."""
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -63,7 +62,6 @@ class MatMul(Dense):
         return node.size * node.inputs[0].shape[-1]
 
 
-@dataclass(frozen=True)
 class Gemm(Dense):
     """A matrix product whose right operand is packed."""
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
@@ -16,7 +15,6 @@ from cycnn.ops.layout import axis_of, broadcast_to
 Axes = int | Sequence[int] | None
 
 
-@dataclass(frozen=True)
 class Reduction(Op):
     """Leaves the reduced axes in place, with size 1."""
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
@@ -20,7 +19,6 @@ from cycnn.ops.sampling import Coordinates, Filter, Mode, Rounding, Stretch
 from cycnn.ops.window import Size, sizes
 
 
-@dataclass(frozen=True)
 class Resize(Op):
     """One axis after another."""
 

@@ -1,7 +1,6 @@
 """Softmax and its logarithm."""
 
 import math
-from dataclasses import dataclass
 
 from cycnn.errors import ShapeError
 from cycnn.graph import Op, Value
@@ -15,7 +14,6 @@ from cycnn.plan import Builder, View
 from cycnn.plan.blocks import ceil_div, cut
 
 
-@dataclass(frozen=True)
 class Softmax(Op):
     axis: int
     logarithm: bool = False

@@ -37,7 +37,8 @@ def assemble(
             places[number] = fed[number, False]
         elif reads[number]:
             places[number], free = free, free + 1
-        b, c = (*(places[register] for register in others), 0, 0)[:2]
+        operands = [places[register] for register in others] or [0]
+        b, c = operands[0], operands[-1]
         result, total = places.get(number, _NONE), fed.get((number, True), _NONE)
         program.append((opcode, _NONE if chained else places[a], b, c, result, total))
     return program

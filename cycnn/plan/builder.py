@@ -1,7 +1,7 @@
 """What operators lower themselves with."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -49,6 +49,9 @@ class Builder:
         self.views: dict[Value, View] = {}
         #: Where values are wanted in the end.
         self.homes: dict[Value, View] = {}
+        #: The caller's arrays, and the values that a later stage needs, which cannot stay in those.
+        self.external: set[Buffer] = set()
+        self.kept: Collection[Value] = ()
         #: The values being lowered.
         self.current: Sequence[Value] = ()
         self._copies: dict[Value, list[View]] = {}
@@ -71,6 +74,23 @@ class Builder:
         copies.append(self.temporary(value.shape, value.dtype, order))
         self.copy(view, copies[-1])
         return copies[-1]
+
+    def room_to_keep(self, value: Value, order: Order) -> View | None:
+        """Where the caller must copy a value that would otherwise be lost, if there is need."""
+        lost = value in self.kept and self.read(value).buffer in self.external
+        if not lost or self._copies.get(value):
+            return None
+        self._copies[value] = [self.temporary(value.shape, value.dtype, order)]
+        return self._copies[value][0]
+
+    def keep(self) -> None:
+        """End a stage, after which the caller may change its arrays."""
+        for value in self.kept:
+            self.current, view = [value], self.read(value)
+            if room := self.room_to_keep(value, view.order):
+                self.copy(view, room)
+            if view.buffer in self.external:
+                self.views[value] = self._copies[value][0]
 
     def want(self, value: Value, home: View | None) -> None:
         """Have a result computed in its final place, even if it is only renamed on the way."""

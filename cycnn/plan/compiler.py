@@ -35,7 +35,7 @@ from cycnn.plan.views import View
 
 
 class Stage(NamedTuple):
-    """One native call. A later stage may use values of earlier ones, if it lists their inputs.
+    """One native call. A later stage may use the values of earlier ones, inputs included.
 
     After the outputs come the `writes`, new values for parameters. Each must be the last use of the
     old value. If the `guard` is not finite, none is made, and the call raises `Halted`.
@@ -98,6 +98,7 @@ def _lower(stages: Sequence[Stage], phases: Sequence[Sequence[Value]]) -> list[E
     uses = Counter([*(v for node in nodes for v in node.inputs), *(v for p in phases for v in p)])
     inputs = {v: builder.temporary(v.shape, v.dtype) for stage in stages for v in stage.inputs}
     builder.views.update(inputs)
+    builder.external |= {view.buffer for view in inputs.values()}
 
     def compute(values: Sequence[Value], homes: Sequence[View]) -> None:
         _lower_phase(builder, values, uses)
@@ -106,10 +107,12 @@ def _lower(stages: Sequence[Stage], phases: Sequence[Sequence[Value]]) -> list[E
             builder.copy(builder.read(value), home)
 
     steps, outputs = [], []
-    for stage, results, writes in zip(stages, phases[::2], phases[1::2], strict=True):
+    for number, stage in enumerate(stages):
+        results, writes, *later = phases[2 * number :]
         outputs.append([builder.temporary(value.shape, value.dtype) for value in stage.outputs])
-        # The caller may change an output, so a later stage must not find it there.
-        for value, home in zip(results, outputs[-1], strict=False) if stage is stages[-1] else ():
+        builder.external |= {view.buffer for view in outputs[-1]}
+        builder.kept = _handed_on([*stage.inputs, *results, *writes], later)
+        for value, home in zip(results, outputs[-1], strict=False):
             builder.want(value, home)
         compute(results, outputs[-1])
         if stage.guard is not None:
@@ -117,10 +120,11 @@ def _lower(stages: Sequence[Stage], phases: Sequence[Sequence[Value]]) -> list[E
         homes = [stored_view(parameter.storage) for parameter in stage.writes]
         builder.homes.update(zip(writes, homes, strict=True))
         compute(writes, homes)
+        builder.keep()
         steps.append(builder.steps)
         builder.steps = []
 
-    external = {view.buffer for views in (inputs.values(), *outputs) for view in views}
+    external = builder.external
     chain(steps, external, builder.threads)
     offsets, size = place(steps, external)
     largest = max(nodes, key=lambda node: node.size)
@@ -133,6 +137,14 @@ def _lower(stages: Sequence[Stage], phases: Sequence[Sequence[Value]]) -> list[E
     for executable in executables:
         executable.workspace_size = workspace_size
     return executables
+
+
+def _handed_on(roots: Sequence[Value], later: Sequence[Sequence[Value]]) -> dict[Value, None]:
+    """The values under some roots that later phases start from."""
+    wanted = [value for phase in later for value in phase]
+    known = set(topological(roots)) if wanted else set()
+    wanted += [value for node in topological(wanted, known) for value in node.inputs]
+    return dict.fromkeys(value for value in wanted if value in known)
 
 
 def _lower_phase(builder: Builder, outputs: Sequence[Value], uses: Counter[Value]) -> None:

@@ -37,6 +37,9 @@ def lower_elementwise(builder: Builder, unit: Unit, stored: Container[Value]) ->
             view = builder.views[node] = builder.allocate(node, order)
             reduced = Output(view, numbers[0], opcode)
             outputs.append(reduced if reduced_axes(node) else Output(view, registers[node]))
+    for value, register in registers.items():
+        if value.shape == shape and (room := builder.room_to_keep(value, order)):
+            outputs.append(Output(room, register))
     first = len(builder.steps)
     pointwise(builder, inputs, code, outputs, order, max(map(reduced_axes, unit)))
     # Writing the last result over an input that is in cache already saves a stream of memory.

@@ -1,7 +1,8 @@
 """Binding steps to memory, and running them."""
 
 from collections.abc import Callable, Mapping, Sequence
-from itertools import starmap
+from functools import partial
+from operator import call
 from typing import Any
 from weakref import finalize
 
@@ -10,6 +11,7 @@ import numpy as np
 from cycnn.graph import Parameter, Value
 from cycnn.graph.parameter import mark_changed
 from cycnn.graph.value import aligned_empty
+from cycnn.kernels.cpu import bytes_to_line
 from cycnn.plan.builder import Builder, Step
 from cycnn.plan.views import Buffer, View
 
@@ -23,6 +25,17 @@ _roomy_calls = 0
 
 def new_workspace(size: int) -> np.ndarray:
     return aligned_empty((size,), np.uint8)
+
+
+def _maker(view: View) -> Callable[[], np.ndarray]:
+    """A store across two cache lines costs twice, but only a large array repays aligning it."""
+    shape, dtype, nbytes = view.shape, view.buffer.dtype, view.buffer.nbytes
+
+    def aligned() -> np.ndarray:
+        raw = np.empty(nbytes + 64, _NO_WORKSPACE.dtype)
+        return np.ndarray(shape, dtype, raw, bytes_to_line(raw))
+
+    return aligned if nbytes >= 16384 else partial(np.empty, shape, dtype)
 
 
 def _release_if_unneeded(size: int, needed: int) -> None:
@@ -55,7 +68,7 @@ class Executable:
     ) -> None:
         self.steps, self._offsets = steps, offsets
         self._slots = {view.buffer: slot for slot, view in enumerate([*inputs, *outputs], 1)}
-        self._outputs = [(view.shape, view.buffer.dtype) for view in outputs]
+        self._outputs = list(map(_maker, outputs))
         #: Brings packed weights up to date.
         self.refresh: Callable[[], None] | None = None
         #: The parameters behind each leaf that was computed ahead.
@@ -115,7 +128,7 @@ class Executable:
         return outputs
 
     def new_outputs(self) -> list[np.ndarray]:
-        return list(starmap(np.empty, self._outputs))
+        return list(map(call, self._outputs))
 
     def _run_mixed(self, first: int, last: int, *arrays: np.ndarray) -> bool:
         for index in range(first, last):

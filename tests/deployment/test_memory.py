@@ -84,6 +84,18 @@ def many_nodes(path):
     path.write_bytes(b"\x3a\x80\x80\x80\x10" + b"\x0a\0" * 2**24)  # a graph of empty nodes
 
 
+def huge_weight(path):
+    def sized(key, head, rest):
+        size = len(head) + rest
+        varint = [size >> 7 * place & 127 | 128 * (place < 4) for place in range(5)]
+        return bytes([key, *varint]) + head
+
+    tensor = b"\x08\x80\x80\x80\x80\x01\x10\1\x42\1w" + sized(0x4A, b"", 2**30)  # 2**28 floats
+    graph = b"\x62\3\x0a\1w" + sized(0x2A, tensor, 2**30)  # which are also its output
+    head = b"\x42\2\x10\x11" + sized(0x3A, graph, 2**30)
+    sparse(path, len(head) + 2**30, head)
+
+
 def huge_tiff(path):
     """Its header is at the end, where libtiff writes it."""
     sides = b"".join(struct.pack("<HHII", tag, 4, 1, 17_000) for tag in (256, 257))
@@ -96,7 +108,8 @@ def huge_tiff(path):
     [
         (many_nodes, "cycnn.load('big')", "big: it is over the limit of 100,000 nodes"),
         (lambda path: sparse(path, 2**31), "cycnn.load('big')", "over the limit of 2 GB"),
-        (lambda path: sparse(path, 2**30), "cycnn.load('big')", "big: it does not fit"),
+        (lambda path: sparse(path, 2**30), "cycnn.load('big')", "big: it is cut off, or not"),
+        (huge_weight, "cycnn.load('big')", "big: tensor 'w': it does not fit"),
         (huge_tiff, "read_picture('big')", "17000x17000 is over the limit of 250,000,000"),
         (lambda path: sparse(path, 2**30, b"\xff\xd8\xff"), "read_picture('big')", "big: "),
         (str, "nn.Conv2d(1, 4096, 1)(np.ones((1, 1, 512, 512), 'f4'))", "try a smaller batch"),

@@ -120,6 +120,20 @@ def test_winograd_around_each_tile_edge(lanes, dtype, side, tile):
             assert not {"Conv", "ConvGradient"} & set(kernels)
 
 
+@pytest.mark.parametrize(("side", "tile"), [(3, 2), (3, 6), (5, 4)])
+def test_winograd_under_dilation(lanes, dtype, side, tile):
+    cases = [
+        ((1, 3, 1, 2), 4, "same"),
+        ((2, lanes, 29, 14), 2, 1),
+        ((1, lanes + 1, 40, 75), 3, "same"),
+    ]
+    with forced_tile(tile):
+        for x, dilation, padding in cases:
+            options = {"dilation": dilation, "padding": padding, "threads": 2, "slack": 5}
+            kernels = conv(x, lanes + 1, side, dtype=dtype, **options)
+            assert {"Winograd", "WinogradGradient"} <= set(kernels)
+
+
 @pytest.mark.parametrize("tile", [0, 2, 6])
 def test_deep_sums_and_heavy_weights(isa, tile):
     with forced_tile(tile):

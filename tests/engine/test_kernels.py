@@ -1,12 +1,15 @@
 """Products, pointwise programs, reductions, copies, softmax, pooling and normalisation."""
 
 import itertools
+import math
 
 import numpy as np
 import pytest
 import reference
 from geometries import numbers, pick, random_pool
 from tester import ACTIVATIONS, TOLERANCE, Formula, check, check_op, described
+
+from cycnn.ops.norm import Normalise
 
 
 def product(F, a, b):
@@ -108,6 +111,33 @@ def test_activation_of_extreme_numbers(name, isa, dtype):
     got = Formula(lambda F, x: getattr(F, name)(x))(x)
     wanted = getattr(reference, name)(x.astype(np.float64))
     np.testing.assert_allclose(got, wanted, rtol=TOLERANCE[dtype], atol=TOLERANCE[dtype])
+
+
+def test_logarithm_and_error_function_to_the_last_digits(isa, dtype):
+    info = np.finfo(dtype)
+    x = np.concatenate([np.geomspace(info.tiny, info.max / 2, 2001), np.linspace(0.5, 6, 2001)])
+    x = np.append(x, [0, -1, np.inf, -np.inf, np.nan, info.max]).astype(dtype)
+    with np.errstate(all="ignore"):
+        wanted = np.log(x.astype(np.float64))
+    np.testing.assert_allclose(Formula(lambda F, x: F.log(x))(x), wanted, rtol=4 * info.eps)
+    wanted = list(map(math.erf, x.tolist()))
+    got = Formula(lambda F, x: F.erf(x))(x)
+    np.testing.assert_allclose(got, wanted, rtol=0, atol=8 * info.eps)
+    np.testing.assert_allclose(got, wanted, rtol=TOLERANCE[dtype])
+
+
+def test_layer_norm_around_each_vector_edge(lanes, dtype, rng):
+    def model(F, x, w, b):
+        if F is reference:
+            centred = x - x.mean(-1, keepdims=True)
+            return centred / np.sqrt((centred**2).mean(-1, keepdims=True) + 0.01) * w + b
+        return Normalise((2,), 0.01)(x, w, b)
+
+    for rows, width in enumerate([1, lanes - 1, lanes, 2 * lanes + 1, 9 * lanes, 700], 1):
+        x = rng.standard_normal((3, rows, width)) + 20
+        assert "LayerNorm" in check(
+            model, x, dtype=dtype, threads=2, slack=5, w=(width,), b=(width,)
+        )
 
 
 def test_pointwise_around_each_vector_and_slab_edge(lanes, dtype):

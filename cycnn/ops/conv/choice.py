@@ -31,6 +31,8 @@ class Problem(NamedTuple):
     height: int
     width: int
     dtype: np.dtype
+    #: Whether tiles may fold the depth into lanes, which makes the weights slow to pack.
+    folds: bool = False
 
     @staticmethod
     def of(x: Value, window: Window, groups: int, outputs: int) -> "Problem":
@@ -45,11 +47,18 @@ class Problem(NamedTuple):
     def depth(self) -> int:
         return self.inputs // self.groups * math.prod(self.window.kernel)
 
+    @property
+    def pixels(self) -> Block:
+        return self.batch, self.height, self.width
+
     def vectors(self, channels: int) -> int:
         return ceil_div(channels, kernels.build_for(self.dtype).lanes)
 
     def tiles(self, side: int) -> Block:
-        return self.batch, ceil_div(self.height, side), ceil_div(self.width, side)
+        """How many Winograd tiles there are. Under dilation they interleave."""
+        apart = self.window.dilation[0]
+        down, across = (ceil_div(n, side * apart) * apart for n in (self.height, self.width))
+        return self.batch, down, across
 
 
 class Tiling(NamedTuple):
@@ -60,14 +69,14 @@ class Tiling(NamedTuple):
     width: int
 
 
-def tiling(problem: Problem, taps: int, folded: bool = True) -> Tiling:
+def tiling(problem: Problem, taps: int) -> Tiling:
     """The cheapest for one group, if each row sums so many taps of each input channel."""
     build = kernels.build_for(problem.dtype)
     inputs, outputs = problem.inputs // problem.groups, problem.outputs // problem.groups
     found = []
     for fold, most in build.folds.items():
         # Up to four inputs may be read as planes, where no two channels lie side by side.
-        if fold == 1 or (folded and inputs % fold == 0 and inputs > 4):
+        if fold == 1 or (problem.folds and inputs % fold == 0 and inputs > 4):
             vectors = problem.vectors(outputs * fold)
             width = even_part(vectors, most)
             per_product = 0.7 if width == 1 else 0.52  # narrow tiles load more
@@ -76,17 +85,17 @@ def tiling(problem: Problem, taps: int, folded: bool = True) -> Tiling:
     return min(found)
 
 
-def direct_cycles(problem: Problem, folded: bool = True) -> float:
-    pixels, taps = math.prod(problem.tiles(1)), math.prod(problem.window.kernel)
+def direct_cycles(problem: Problem) -> float:
+    pixels, taps = math.prod(problem.pixels), math.prod(problem.window.kernel)
     if problem.depthwise:
         return pixels * problem.vectors(problem.outputs) * (taps * 0.6 + 3)
-    return pixels * problem.groups * (tiling(problem, taps, folded).cycles + 1)
+    return pixels * problem.groups * (tiling(problem, taps).cycles + 1)
 
 
-def winograd_cycles(problem: Problem, tile: int, folded: bool = True) -> float:
+def winograd_cycles(problem: Problem, tile: int) -> float:
     points = (tile + problem.window.kernel[0] - 1) ** 2
     vectors = problem.vectors(problem.inputs) + problem.vectors(problem.outputs)
-    each = 1.04 * tiling(problem, 1, folded).cycles + vectors * (2.5 + points / 36)
+    each = 1.04 * tiling(problem, 1).cycles + vectors * (2.5 + points / 36)
     return math.prod(problem.tiles(tile)) * points * each
 
 
@@ -95,13 +104,13 @@ def narrow_cycles(problem: Problem) -> float:
     return vectors * (problem.depth * max(1, problem.outputs / 2) + 24 * problem.inputs)
 
 
-def is_narrow(problem: Problem, gradient: bool = False) -> bool:
+def is_narrow(problem: Problem) -> bool:
     """Whether vectors are better laid along the rows than along the few output channels."""
     if problem.groups > 1 or problem.outputs > 4 or problem.window.stride[1] > 1:
         return False
     if (forced := _forced.get()) is not None:
         return forced == NARROW
-    return narrow_cycles(problem) < direct_cycles(problem, not gradient)
+    return narrow_cycles(problem) < direct_cycles(problem)
 
 
 def is_stencil(problem: Problem) -> bool:
@@ -119,8 +128,8 @@ def is_stencil(problem: Problem) -> bool:
 
 def winograd_tile(problem: Problem, transforms_weights: bool, gradient: bool = False) -> int:
     """The side of the cheapest Winograd tile, or 0 if the direct algorithm is cheaper."""
-    side = problem.window.kernel[0]
-    if problem.groups > 1 or problem.window[:3] != ((side, side), (1, 1), (1, 1)):
+    side, apart = problem.window.kernel[0], problem.window.dilation[0]
+    if problem.groups > 1 or problem.window[:3] != ((side, side), (1, 1), (apart, apart)):
         return 0
     tiles = TILES.get(side, ())
     if (forced := _forced.get()) is not None:
@@ -132,10 +141,10 @@ def winograd_tile(problem: Problem, transforms_weights: bool, gradient: bool = F
         memory: float = points * problem.inputs * problem.outputs * problem.dtype.itemsize
         memory /= MEMORY_BYTES_A_CYCLE * (8 if memory < 2**18 else 1)  # small weights stay cached
         if not tile:
-            return max(direct_cycles(problem, not gradient), memory)
+            return max(direct_cycles(problem), memory)
         preparation = 1000 + memory + vectors * side**2 * 0.6 if transforms_weights else 0
         # The next weights arrive during the sums, for the most part.
-        work = winograd_cycles(problem, tile, not gradient)
+        work = winograd_cycles(problem, tile)
         work *= 1.1 if points > 36 else 1  # it rounds several times more, so it must win clearly
         return max(work, memory) + min(work, memory) * (1 if gradient else 0.25) + preparation
 
@@ -179,6 +188,9 @@ def share_out(
         each = round_up(ceil_div(positions, builder.threads), min(shape[2], size))
         size = min(size, max(ceil_div(positions, tasks), min(each, size // 2)))
         tasks = min(tasks, builder.threads)
+    elif tasks > 1 and panels % builder.threads and panels < 4 * builder.threads:
+        size = min(size, ceil_div(positions, builder.threads))  # so few panels share out unevenly
+        tasks = panels * builder.threads
     block = cut(shape, size, min_rows)
     return block, min(panels, ceil_div(tasks, count_blocks(shape, block)))
 

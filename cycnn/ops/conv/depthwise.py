@@ -9,7 +9,7 @@ from cycnn.ops.conv.sliding import Sliding
 from cycnn.ops.epilogue import Epilogue
 from cycnn.plan import CHANNELS_LAST, Builder, View
 from cycnn.plan.bands import band_rows
-from cycnn.plan.blocks import ceil_div, count_blocks, cut, even_part, round_up
+from cycnn.plan.blocks import ceil_div, cut, even_part, round_up
 
 
 def slides(problem: Problem) -> bool:
@@ -38,14 +38,15 @@ class Depthwise(Sliding):
         out, arguments = self.operands(node, builder, CHANNELS_LAST, source)
         arguments[1] = builder.read(weights, (0, 1), dense=True)
         vectors, rows = self.outputs // builder.kernels.lanes, (problem.batch, problem.height, 1)
-        tasks = builder.tasks(direct_cycles(problem), math.prod(rows) * vectors)
+        threads = min(builder.threads, builder.tasks(direct_cycles(problem), node.size))
+        # The layers around it share out their pixels too, unless those are few.
+        splits = min(threads, vectors) if math.prod(rows) < 6 * threads else 1
         down, across = self.window.dilation
-        height = min(
-            ceil_div(math.prod(rows), tasks), band_rows(arguments[0]) // self.window.stride[0]
-        )
-        images, height, _ = cut(rows, round_up(max(height, 1), 4 * down))
-        block = images, round_up(height, 4 * down), even_part(problem.width, 64 * across)
-        splits = min(vectors, max(1, tasks // count_blocks(rows, block)))
+        band = round_up(ceil_div(band_rows(arguments[0]), self.window.stride[0]), 4 * down)
+        each = ceil_div(math.prod(rows) * splits, threads)
+        images, height, _ = cut(rows, each if each < 3 * band else band)
+        height = height if each < 3 * band else round_up(height, 4 * down)
+        block = images, height, even_part(problem.width, 64 * across)
         bands = self.bands(arguments, block) if splits == 1 else None
         builder.step("Depthwise", *arguments, self.window[:4], block, splits, bands=bands)
         return out

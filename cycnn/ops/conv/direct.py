@@ -1,7 +1,6 @@
 """Direct convolution, and the dense and depthwise weight gradients."""
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
 from cycnn.graph import Op, Shape, Value
@@ -51,10 +50,13 @@ class Direct(Sliding):
             builder,
             arguments[2].shape[:3],
             _block_pixels(problem) // (4 if self.epilogue.pools else 1),
-            min(self.window.kernel[0], 2 if self.epilogue.pools else 4),
+            min(
+                max(self.window.kernel[0] - self.window.stride[0], 0) + 1,
+                2 if self.epilogue.pools else 4,
+            ),
             weights.shape[0] * weights.shape[1],
-            direct_cycles(problem),
-            heavy=weights.size > x.size,
+            max(direct_cycles(problem), weights.size / 4),  # few pixels wait for their weights
+            heavy=weights.size > x.size + node.size,
         )
         bands = self.bands(arguments, block, 2 if self.epilogue.pools else 1)
         if pointwise and arguments[2].shape[:2] == (1, 1):  # its pixels are as good as rows
@@ -79,7 +81,6 @@ def weight_gradient(problem: Problem, x: Value, dy: Value) -> Value:
     return total.reshape(*problem.window.kernel, -1, problem.outputs).transpose(3, 2, 0, 1)
 
 
-@dataclass(frozen=True)
 class DirectGradient(Op):
     """Partial sums of the weight gradient: [chunk, 1, filter row, column and channel, output]."""
 
@@ -88,11 +89,11 @@ class DirectGradient(Op):
     @property
     def block(self) -> Block:
         pixels = min(max(_block_pixels(self.problem), 192), 256)
-        return cut(self.problem.tiles(1), pixels, min(self.problem.window.kernel[0], 4))
+        return cut(self.problem.pixels, pixels, min(self.problem.window.kernel[0], 4))
 
     def shape(self, x: Value, dy: Value) -> Shape:
         p = self.problem
-        blocks = count_blocks(p.tiles(1), self.block)
+        blocks = count_blocks(p.pixels, self.block)
         return chunk_count(blocks, p.depth * p.outputs, direct_cycles(p)), 1, p.depth, p.outputs
 
     def lower(self, node: Value, builder: Builder) -> View:

@@ -1,7 +1,7 @@
 """Convolution and its weight gradient, before an algorithm is chosen."""
 
+import math
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -81,6 +81,7 @@ class Conv(Sliding):
                     return self(source, weights * gate, *extras)
         x, window, groups = _prepared(x, self.window, self.groups, self.outputs)
         problem = Problem.of(x, window, groups, self.outputs)
+        problem = problem._replace(folds=weights.fixed or math.prod(problem.pixels) >= 4096)
         if is_narrow(problem) and not self.epilogue.pools:
             return narrow.convolve(problem, self.epilogue, x, weights, *extras)
         if depthwise.slides(problem) and self.epilogue.usual:
@@ -88,7 +89,7 @@ class Conv(Sliding):
         if is_stencil(problem):
             return stencil.convolve(problem, self.epilogue, x, weights, *extras)
         tile = winograd_tile(problem, transforms_weights=not weights.fixed)
-        if tile:
+        if tile and not (self.epilogue.pools and window.dilation != (1, 1)):
             return winograd.convolve(problem, tile, self.epilogue, x, weights, *extras)
         return direct.convolve(problem, self.epilogue, x, weights, *extras)
 
@@ -96,7 +97,6 @@ class Conv(Sliding):
         return writer.node("Conv", *node.inputs, group=self.groups, **self.window.onnx_attributes())
 
 
-@dataclass(frozen=True)
 class WeightGradient(Op):
     """Takes a convolution's input and its output's gradient."""
 
@@ -110,7 +110,7 @@ class WeightGradient(Op):
         x, dy = node.inputs
         x, window, groups = _prepared(x, self.window, self.groups, dy.shape[1])
         problem = Problem.of(x, window, groups, dy.shape[1])
-        if is_narrow(problem, gradient=True):
+        if is_narrow(problem):
             return narrow.weight_gradient(problem, x, dy)
         tile = winograd_tile(problem, transforms_weights=True, gradient=True)
         if tile:

@@ -1,7 +1,6 @@
 """Convolution to a few channels, with vectors along the rows, and its weight gradient."""
 
 import math
-from dataclasses import dataclass
 
 from cycnn import kernels
 from cycnn.graph import Op, Shape, Value
@@ -17,7 +16,7 @@ _PLANES = (0, 1, 2, 3)
 def _block(problem: Problem, tasks: int = 1) -> Block:
     """Few enough pixels for all their planes to stay in cache."""
     pixels = max(256, 8192 // problem.inputs)
-    shape = problem.tiles(1)
+    shape = problem.pixels
     return cut(shape, min(pixels, max(256, ceil_div(math.prod(shape), tasks))), 8, 16)
 
 
@@ -44,7 +43,6 @@ def weight_gradient(problem: Problem, x: Value, dy: Value) -> Value:
     return total.reshape(*problem.window.kernel, -1, problem.outputs).transpose(3, 2, 0, 1)
 
 
-@dataclass(frozen=True)
 class NarrowGradient(Op):
     """Partial sums of the weight gradient: [chunk, tap, output, lane]."""
 
@@ -52,7 +50,7 @@ class NarrowGradient(Op):
 
     def shape(self, x: Value, dy: Value) -> Shape:
         p, lanes = self.problem, kernels.build_for(x.dtype).lanes
-        blocks = count_blocks(p.tiles(1), _block(p))
+        blocks = count_blocks(p.pixels, _block(p))
         return chunk_count(blocks, p.depth * lanes, narrow_cycles(p)), p.depth, p.outputs, lanes
 
     def lower(self, node: Value, builder: Builder) -> View:

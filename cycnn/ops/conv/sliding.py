@@ -1,7 +1,6 @@
 """What a convolution is, whichever algorithm computes it."""
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
 from cycnn.graph import Shape, Value
@@ -13,7 +12,6 @@ from cycnn.plan.blocks import Block
 from cycnn.plan.views import Order
 
 
-@dataclass(frozen=True)
 class Sliding(Dense):
     window: Window
     groups: int

@@ -1,7 +1,6 @@
 """Transposed convolution, which is also a convolution's input gradient."""
 
 import math
-from dataclasses import dataclass
 from itertools import product
 from typing import NamedTuple
 
@@ -63,7 +62,6 @@ def _phases(window: Window, axis: int, inputs: int, outputs: int) -> list[Phase]
     return phases
 
 
-@dataclass(frozen=True)
 class ConvTranspose(Op):
     """The adjoint of the convolution that has this window and an input of this size."""
 

@@ -1,7 +1,5 @@
 """Winograd convolution and its weight gradient. The weights' transform is a matrix product."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from cycnn import kernels
@@ -11,7 +9,7 @@ from cycnn.ops.conv.sliding import Sliding
 from cycnn.ops.epilogue import Epilogue
 from cycnn.ops.packing import Pack, panel_width
 from cycnn.plan import CHANNELS_LAST, Builder, View
-from cycnn.plan.blocks import Block, ceil_div, count_blocks, cut
+from cycnn.plan.blocks import Block, ceil_div, count_blocks, cut, round_up
 
 
 def filter_transform(problem: Problem, tile: int) -> np.ndarray:
@@ -41,23 +39,28 @@ def _block_tiles(problem: Problem, points: int) -> int:
     return max(32, min(48, 2**19 // tile_bytes))
 
 
-@dataclass(frozen=True)
+def _read(builder: Builder, x: Value, problem: Problem) -> View:
+    return builder.read(x, None if problem.window.dilation == (1, 1) else CHANNELS_LAST)
+
+
 class Winograd(Sliding):
     tile: int
 
     def lower(self, node: Value, builder: Builder) -> View:
         x, weights = node.inputs[:2]
         problem = Problem.of(x, self.window, 1, self.outputs)
-        out, arguments = self.operands(node, builder, CHANNELS_LAST, builder.read(x))
+        out, arguments = self.operands(node, builder, CHANNELS_LAST, _read(builder, x, problem))
+        apart = self.window.dilation[0]
         block, splits = share_out(
             builder,
             problem.tiles(self.tile),
             _block_tiles(problem, weights.shape[0]),
-            1,
+            apart,
             weights.shape[1],
             winograd_cycles(problem, self.tile),
             heavy=weights.size > 2 * x.size,
         )
+        block = block[0], round_up(block[1], apart), block[2]  # whole rows of pixels
         bands = self.bands(arguments, block, self.tile) if splits == 1 else None
         builder.step("Winograd", *arguments, self.tile, self.window[:4], block, splits, bands=bands)
         return out
@@ -69,7 +72,6 @@ def weight_gradient(problem: Problem, tile: int, x: Value, dy: Value) -> Value:
     return taps.reshape(*problem.window.kernel, *partial.shape[2:]).transpose(3, 2, 0, 1)
 
 
-@dataclass(frozen=True)
 class WinogradGradient(Op):
     """Partial sums of the transformed weight gradient: [chunk, point, input, output]."""
 
@@ -96,7 +98,7 @@ class WinogradGradient(Op):
 
     def lower(self, node: Value, builder: Builder) -> View:
         p = self.problem
-        x, dy = (builder.read(value).transpose(CHANNELS_LAST) for value in node.inputs)
+        x, dy = (_read(builder, value, p).transpose(CHANNELS_LAST) for value in node.inputs)
         out = builder.allocate(node, (0, 1, 2, 3), dense=True)
         width = panel_width(p.outputs, p.dtype)
         # Each share of the panels transforms the input again, so there are no more than needed.

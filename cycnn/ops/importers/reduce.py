@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
@@ -21,7 +20,6 @@ from cycnn.ops.window import AutoPad, Size, onnx_padding, spatial_rank, window_f
 Axes = tuple[int, ...]
 
 
-@dataclass(frozen=True, repr=False)
 class ColdReduction(Cold):
     def to_onnx(self, node: Value, writer: Writer) -> str:
         return writer.node(self.op_type, *node.inputs, integers(*self.axes), noop_with_empty_axes=1)
