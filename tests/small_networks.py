@@ -4,6 +4,11 @@ import numpy as np
 
 from cycnn import nn, ops
 
+#: The activations that need one argument alone. Each has its namesake in `reference`.
+ACTIVATIONS = [name for name in ops.activations.__all__ if name not in ("clip", "prelu")]
+#: The layers that need no settings.
+PLAIN_LAYERS = [name for name in nn.functional.__all__ if "Pool" not in name]
+
 
 class Residual(nn.Module):
     def __init__(self, width):

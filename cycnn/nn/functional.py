@@ -10,6 +10,30 @@ from cycnn.graph import Parameter, Value
 from cycnn.nn.module import Module
 from cycnn.ops.window import Padding, Size
 
+__all__ = [
+    "GELU",
+    "AdaptiveAvgPool1d",
+    "AdaptiveAvgPool2d",
+    "AvgPool1d",
+    "AvgPool2d",
+    "Dropout",
+    "Flatten",
+    "Hardsigmoid",
+    "Hardswish",
+    "Identity",
+    "LeakyReLU",
+    "LogSoftmax",
+    "MaxPool1d",
+    "MaxPool2d",
+    "PReLU",
+    "ReLU",
+    "ReLU6",
+    "SiLU",
+    "Sigmoid",
+    "Softmax",
+    "Tanh",
+]
+
 
 class _Function(Module):
     def __init__(self, function: Callable[..., Any], **settings: Any) -> None:

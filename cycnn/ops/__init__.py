@@ -1,19 +1,7 @@
 """Operators. On arrays they run at once; inside a module's ``forward`` they build its graph."""
 
-from cycnn.ops import norm_pool, spellings  # noqa: F401 (they register simplifications)
-from cycnn.ops.activations import (
-    clip,
-    gelu,
-    hardsigmoid,
-    hardswish,
-    leaky_relu,
-    prelu,
-    relu,
-    relu6,
-    sigmoid,
-    silu,
-    tanh,
-)
+from cycnn.ops import activations, norm_pool, spellings  # noqa: F401 (two only add rewrites)
+from cycnn.ops.activations import *  # noqa: F403
 from cycnn.ops.arithmetic import (
     absolute,
     add,
@@ -61,7 +49,6 @@ __all__ = [
     "batch_norm",
     "broadcast_to",
     "cast",
-    "clip",
     "concatenate",
     "conv1d",
     "conv2d",
@@ -73,14 +60,10 @@ __all__ = [
     "erf",
     "exp",
     "flatten",
-    "gelu",
     "gemm",
     "group_norm",
-    "hardsigmoid",
-    "hardswish",
     "instance_norm",
     "interpolate",
-    "leaky_relu",
     "less",
     "linear",
     "log",
@@ -96,18 +79,13 @@ __all__ = [
     "negative",
     "pad",
     "power",
-    "prelu",
     "probabilities",
-    "relu",
-    "relu6",
     "reshape",
-    "sigmoid",
-    "silu",
     "softmax",
     "sqrt",
     "subtract",
     "sum",
-    "tanh",
     "transpose",
     "where",
 ]
+__all__ += activations.__all__

@@ -19,6 +19,20 @@ from cycnn.ops.arithmetic import (
 from cycnn.ops.eager import operator, syntax
 from cycnn.ops.exchange import Writer, imports
 
+__all__ = [
+    "clip",
+    "gelu",
+    "hardsigmoid",
+    "hardswish",
+    "leaky_relu",
+    "prelu",
+    "relu",
+    "relu6",
+    "sigmoid",
+    "silu",
+    "tanh",
+]
+
 
 def _between(x: Value, low: float | None, high: float | None, dy: Value) -> Value:
     """`dy` where x lies strictly between two numbers, and otherwise zero."""

@@ -1,8 +1,8 @@
 """Fused plans give the answers of unfused ones, in few steps."""
 
 import pytest
-from small_networks import Residual, face_network, pictures, randomised
-from tester import ACTIVATIONS, check, described, recorded_kernels
+from small_networks import ACTIVATIONS, Residual, face_network, pictures, randomised
+from tester import check, described, recorded_kernels
 
 from cycnn import nn
 from cycnn.ops.conv.choice import NARROW, STENCIL, forced_tile

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 import reference
 from geometries import numbers, pick, random_pool
-from tester import ACTIVATIONS, TOLERANCE, Formula, check, check_op, described
+from small_networks import ACTIVATIONS
+from tester import TOLERANCE, Formula, check, check_op, described
 
 from cycnn.ops.norm import Normalise
 

@@ -5,7 +5,7 @@ import pytest
 import reference
 from geometries import random_conv, random_conv_transpose, random_pool
 from numpy.testing import assert_allclose, assert_array_equal
-from small_networks import Residual, face_network, pictures, randomised
+from small_networks import PLAIN_LAYERS, Residual, face_network, pictures, randomised
 from tester import Formula, assert_close, described
 
 import cycnn
@@ -13,9 +13,8 @@ from cycnn import nn
 from cycnn.errors import CycnnError, ShapeError
 
 PICTURES, SIGNALS = (3, 4, 6, 7), (3, 4, 11)
-PLAIN = "Identity Flatten Softmax LogSoftmax Dropout ReLU ReLU6 LeakyReLU PReLU Sigmoid Tanh SiLU"
 LAYERS = {
-    **{name: (PICTURES,) for name in [*PLAIN.split(), "GELU", "Hardsigmoid", "Hardswish"]},
+    **dict.fromkeys(PLAIN_LAYERS, (PICTURES,)),
     "Linear": (PICTURES, 7, 5),
     "Conv2d": (PICTURES, 4, 6, (3, 2), (2, 1), 1, (1, 2), 2),
     "Conv1d": (SIGNALS, 4, 5, 3, 2, 2),

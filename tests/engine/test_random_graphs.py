@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 from geometries import numbers, pick
-from tester import ACTIVATIONS, check
+from small_networks import ACTIVATIONS
+from tester import check
 
 from cycnn.ops.conv.choice import NARROW, STENCIL, forced_tile
 

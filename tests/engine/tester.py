@@ -13,17 +13,6 @@ from cycnn.plan.executable import Executable, idle_workspaces
 
 #: Errors allowed, as a share of the largest value.
 TOLERANCE = {np.dtype("float32"): 2e-5, np.dtype("float64"): 1e-11}
-ACTIVATIONS = [
-    "relu",
-    "relu6",
-    "leaky_relu",
-    "sigmoid",
-    "tanh",
-    "silu",
-    "gelu",
-    "hardsigmoid",
-    "hardswish",
-]
 
 
 class Formula(nn.Module):

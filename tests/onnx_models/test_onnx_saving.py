@@ -2,15 +2,15 @@ import numpy as np
 import onnx
 import pytest
 from onnx_helpers import assert_close, runtime
+from small_networks import ACTIVATIONS, PLAIN_LAYERS
 
 import cycnn
 from cycnn import nn, ops
 from cycnn.errors import ModelError, ShapeError
 
 PICTURE, SIGNAL = (4, 7, 9), (4, 11)
-PLAIN = "Dropout Flatten GELU Hardsigmoid Hardswish Identity LeakyReLU LogSoftmax PReLU ReLU ReLU6"
 LAYERS = [
-    *[(getattr(nn, name)(), PICTURE) for name in f"{PLAIN} Sigmoid SiLU Softmax Tanh".split()],
+    *[(getattr(nn, name)(), PICTURE) for name in PLAIN_LAYERS],
     (nn.AdaptiveAvgPool1d(3), SIGNAL),
     (nn.AdaptiveAvgPool2d(1), PICTURE),
     (nn.AdaptiveAvgPool2d((3, 4)), PICTURE),
@@ -87,6 +87,7 @@ def test_a_layer_runs_elsewhere_and_loads_back_trainable(layer, shape, path, rng
 @pytest.mark.parametrize(
     "function",
     [
+        *[getattr(ops, name) for name in ACTIVATIONS],
         lambda x: (x, x + 1, x + 1),
         lambda x: x[1:, ::-1, 2],
         lambda x: x.reshape(-1, 3) @ x.reshape(-1, 3).T,
