@@ -28,7 +28,7 @@ class Bands:
         (count, height), (stride, span, before) = self.out.shape[:2], self._window
         first_image, first_row = np.ogrid[: count : self._block[0], : height : self._block[1]]
         last_image = np.minimum(first_image + self._block[0], count) - 1
-        end_row = np.minimum(first_row + self._block[1], height)
+        end_row = first_row + self._block[1]  # not clipped: a Winograd tile reads for all its rows
         columns = [
             _byte(self.source, first_image, first_row * stride - before),
             _byte(self.source, last_image, (end_row - 1) * stride - before + span),

@@ -8,6 +8,7 @@ from tester import described, recorded_kernels
 
 import cycnn
 from cycnn import nn
+from cycnn.ops.conv.choice import forced_tile
 from cycnn.plan import bands, chaining
 
 
@@ -52,6 +53,17 @@ def test_random_chains(isa, dtype, monkeypatch):
                 np.testing.assert_array_equal(together, apart)
                 chained += "Chain" in kernels
     assert chained >= 25
+
+
+@pytest.mark.parametrize("tile", [2, 4, 6])
+def test_a_tile_finds_the_rows_that_pooling_leaves_over(tile, monkeypatch, rng):
+    monkeypatch.setattr(chaining, "_pays", lambda *_: True)
+    model = nn.Sequential(nn.Conv2d(3, 8, 1), nn.Conv2d(8, 8, 3), nn.MaxPool2d(2))
+    for height in range(5, 19, 2):
+        with forced_tile(tile):
+            y, kernels = run(model, rng.random((2, 3, height, 400), np.float32), 1)
+        assert "Chain" in kernels
+        assert np.isfinite(y).all()
 
 
 @pytest.mark.parametrize("threads", [1, 2])
