@@ -33,11 +33,13 @@ FLAGS = [
     "-DCYTHON_INLINE=inline __attribute__((always_inline))",
     "-DPy_LIMITED_API=0x030B0000",
 ]
-# GCC alone takes these. Without them it leaves large tiles rolled, spends a tile's row pointers on
-# induction variables, and turns short vector loops into calls of memset.
+# GCC alone takes these. Without them it leaves large tiles rolled, loads so early on Arm that sums
+# spill, spends row pointers on induction variables, and turns short loops into calls of memset.
 GCC_FLAGS = [
     "--param=max-completely-peel-times=32",
     "--param=max-completely-peeled-insns=1000",
+    "--param=max-peel-branches=400",
+    "-fno-schedule-insns",
     "-fno-ivopts",
     "-fno-tree-loop-distribute-patterns",
     "-fno-tree-slp-vectorize",

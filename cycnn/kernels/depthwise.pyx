@@ -17,12 +17,12 @@ cdef inline int tallest_strip(int side, int across) noexcept nogil:
 
 
 cdef struct Strip:
-    # One vector of channels. Under dilation it takes every few rows and columns, which then lie
-    # as they would without it. Columns count elements, from the start of a row.
+    # A few rows of one vector of channels. Under dilation they lie `apart`, as do the columns of
+    # each pass, and then meet each other as they would without it.
     const real* under[MAX_UNDER]
     const real* weights
-    Py_ssize_t column, column_step, width, weight_step
-    Py_ssize_t windows, out_row_step, out_step
+    Py_ssize_t left, columns, apart
+    Py_ssize_t width, pixel_step, weight_step, out_row_step, out_pixel_step
     Epilogue epilogue
 
 
@@ -33,50 +33,56 @@ cdef inline void slide(int side, int down, int across, int rows, const Strip* st
     cdef Py_ssize_t[MAX_STRIP] targets
     cdef Epilogue epilogue = strip.epilogue
     cdef vec bias = bias_at(&epilogue, 0, LANES)
-    cdef int oldest = ceil_div(side, across) - 1, age, tap, r, i
-    cdef Py_ssize_t column = strip.column, window = -oldest
-    cdef const real* source = strip.weights
-    for i in range(side):
-        for tap in range(side):
-            weights[i * side + tap] = load(source)
-            source += strip.weight_step
-    for r in range(rows):
-        targets[r] = r * strip.out_row_step
-    for i in range((oldest + 1) * rows):
-        sums[i] = splat(0)
-    while window < strip.windows:
-        for age in range(oldest, -1, -1):
+    cdef int oldest = ceil_div(side, across) - 1, r, i
+    cdef Py_ssize_t apart = strip.apart, phase, offset, leaving
+    cdef Py_ssize_t step = apart * strip.pixel_step, out_step = apart * strip.out_pixel_step
+    for phase in range(min(apart, strip.columns)):
+        for i in range(side * side):
+            weights[i] = load(strip.weights + i * strip.weight_step)
+        for r in range(rows):
+            targets[r] = r * strip.out_row_step + phase * strip.out_pixel_step
+        for i in range((oldest + 1) * rows):
+            sums[i] = splat(0)
+        offset, leaving = (strip.left + phase) * strip.pixel_step, phase - oldest * apart
+        while leaving < strip.columns:
+            for i in range(oldest * rows):
+                sums[(oldest + 1) * rows - 1 - i] = sums[oldest * rows - 1 - i]
             for r in range(rows):
-                sums[age * rows + r] = sums[(age - 1) * rows + r] if age else splat(0)
-        for tap in range(across):
-            if <size_t>column < <size_t>strip.width:
-                add_column(side, down, across, rows, tap, sums, weights, strip, column)
-            column += strip.column_step
-        if window >= 0:
-            for r in range(rows):
-                done[r] = sums[oldest * rows + r] + bias
-            finish_tile(rows, 1, False, True, done, &epilogue, targets, LANES)
-            store_tile(rows, 1, False, done, epilogue.out, targets, LANES)
-            for r in range(rows):
-                targets[r] += strip.out_step
-        window += 1
+                sums[r] = splat(0)
+            add_column(side, down, across, rows, 0, sums, weights, strip, offset)
+            if across == 2:
+                add_column(side, down, across, rows, 1, sums, weights, strip, offset + step)
+            if leaving >= 0:
+                for r in range(rows):
+                    done[r] = sums[oldest * rows + r] + bias
+                finish_tile(rows, 1, False, True, done, &epilogue, targets, LANES)
+                store_tile(rows, 1, False, done, epilogue.out, targets, LANES)
+                for r in range(rows):
+                    targets[r] += out_step
+            offset, leaving = offset + across * step, leaving + apart
 
 
 cdef inline void add_column(int side, int down, int across, int rows, int tap, vec* sums,
                             const vec* weights, const Strip* strip,
-                            Py_ssize_t column) noexcept nogil:
+                            Py_ssize_t offset) noexcept nogil:
     """The column is the newest window's `tap`, and lies a stride further into each older one."""
     cdef vec[MAX_UNDER] pixels
+    cdef const real* place
+    cdef vec weight
     cdef int i, age, r
+    if <size_t>offset >= <size_t>strip.width:  # in the padding
+        return
     for i in range(side):
         for r in range(rows):
             if i < down or r == rows - 1:  # or else the row below has loaded it
-                pixels[r * down + i] = load_once(strip.under[r * down + i] + column)
-        for age in range(ceil_div(side - tap, across)):
+                pixels[r * down + i] = load_once(strip.under[r * down + i] + offset)
+        for age in range(ceil_div(side, across)):
+            if age * across + tap >= side:
+                continue
+            place = <real*>&weights[i * side + age * across + tap]
+            weight = load(place) if side == 3 else load_once(place)  # more would displace the sums
             for r in range(rows):
-                sums[age * rows + r] = madd(
-                    pixels[r * down + i], weights[i * side + age * across + tap],
-                    sums[age * rows + r])
+                sums[age * rows + r] = madd(pixels[r * down + i], weight, sums[age * rows + r])
 
 
 cdef inline void slide_rows(int side, int down, int across, int rows,
@@ -162,27 +168,23 @@ cdef class Depthwise(Kernel):
         cdef Epilogue epilogue = shifted(
             located(self.epilogue, frame),
             pixel_offset(&self.out, block.image, block.row, block.column), 0)
-        cdef Py_ssize_t channels = self.x.channels, apart = self.across.dilation
+        cdef Py_ssize_t channels = self.x.channels
         cdef Py_ssize_t top = block.row * self.down.stride - self.down.before
-        cdef Py_ssize_t left = block.column * self.across.stride - self.across.before
         cdef Py_ssize_t channel = share(channels // LANES, split, self.splits) * LANES
         cdef Py_ssize_t end = share(channels // LANES, split + 1, self.splits) * LANES
-        cdef Py_ssize_t phase, row, i
+        cdef Py_ssize_t row, i
         cdef Strip strip
-        strip.column_step, strip.width = apart * self.x.pixel_step, self.x.width * self.x.pixel_step
+        strip.left = block.column * self.across.stride - self.across.before
+        strip.columns, strip.apart = block.columns, self.across.dilation
+        strip.pixel_step, strip.width = self.x.pixel_step, self.x.width * self.x.pixel_step
         strip.out_row_step = self.down.dilation * self.out.row_step
-        strip.out_step, strip.weight_step = apart * self.out.pixel_step, channels
+        strip.out_pixel_step, strip.weight_step = self.out.pixel_step, channels
         while channel < (end if split + 1 < self.splits else channels):
             channel = min(channel, channels - LANES)  # the last vector overlaps the one before
             for i in range((block.rows - 1) * self.down.stride + self.down.kernel):
                 row = top + i * self.down.dilation
                 strip.under[i] = (x + row * self.x.row_step + channel
                                   if 0 <= row < self.x.height else &self.zeros[0])
-            strip.weights = weights + channel
-            for phase in range(min(apart, block.columns)):
-                strip.column = (left + phase) * self.x.pixel_step
-                strip.windows = ceil_div(block.columns - phase, apart)
-                strip.epilogue = shifted(epilogue, phase * self.out.pixel_step, channel)
-                slide_any(self.down.kernel, self.down.stride, self.across.stride, block.rows,
-                          &strip)
+            strip.weights, strip.epilogue = weights + channel, shifted(epilogue, 0, channel)
+            slide_any(self.down.kernel, self.down.stride, self.across.stride, block.rows, &strip)
             channel += LANES

@@ -122,7 +122,7 @@ cdef class Stencil(Kernel):
         cdef int shift = 1 if epilogue.pooling else 0
         cdef Py_ssize_t[2 * COLUMNS] whole, part
         cdef const Py_ssize_t* targets
-        cdef vec[2 * COLUMNS] sums
+        cdef vec[2 * COLUMNS] sums, done
         cdef Py_ssize_t image, row, column, top, left, first, v
         cdef int lanes, i
         cdef bint distant_x = is_distant(&x, x.data, frame)
@@ -158,5 +158,5 @@ cdef class Stencil(Kernel):
                         add_filter(step, stride, sums, &x, &down, patch)
                         bias = bias_at(&here, 0, lanes)
                         for i in range(2 * COLUMNS):
-                            sums[i] = sums[i] + bias
-                        emit(2 * COLUMNS, 1, True, sums, &here, targets, lanes)
+                            done[i] = sums[i] + bias
+                        emit(2 * COLUMNS, 1, True, done, &here, targets, lanes)

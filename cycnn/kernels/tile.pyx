@@ -36,7 +36,7 @@ cdef inline int prefetches(int vectors, int fold) noexcept nogil:
 cdef inline void tile(int rows, int vectors, int fold, const Product* product,
                       const Py_ssize_t* starts, const Py_ssize_t* targets,
                       const char* upcoming, Py_ssize_t pace) noexcept nogil:
-    cdef vec[MAX_SUMS] sums
+    cdef vec[MAX_SUMS] sums, done  # apart, or GCC keeps the sums in memory for the epilogue's sake
     cdef vec[TILE_VECTORS] weights
     cdef const real* pixels[MAX_ROWS]
     cdef const real* panel = product.weights
@@ -66,19 +66,19 @@ cdef inline void tile(int rows, int vectors, int fold, const Product* product,
         tap += 1
         if tap == end:
             break
-    if fold > 1:
-        for r in range(rows):
-            for v in range(width):
-                pixel = sum_pairs(sums[r * vectors + 2 * v],
-                                  sums[r * vectors + min(2 * v + 1, vectors - 1)])
-                sums[r * width + v] = sum_pairs(pixel, pixel) if fold == 4 else pixel
+    for r in range(rows):
+        for v in range(width):
+            pixel = sums[r * vectors + (2 * v if fold > 1 else v)]
+            if fold > 1:
+                pixel = sum_pairs(pixel, sums[r * vectors + min(2 * v + 1, vectors - 1)])
+            done[r * width + v] = sum_pairs(pixel, pixel) if fold == 4 else pixel
     # The bias comes last. A large one, added first, would round every product to its own scale.
     if product.epilogue.bias:
         for v in range(width):
             pixel = bias_at(&product.epilogue, v, last_lanes if v == width - 1 else LANES)
             for r in range(rows):
-                sums[r * width + v] = sums[r * width + v] + pixel
-    emit(rows, width, False, sums, &product.epilogue, targets, last_lanes)
+                done[r * width + v] = done[r * width + v] + pixel
+    emit(rows, width, False, done, &product.epilogue, targets, last_lanes)
 
 
 cdef inline void tile_rows(int vectors, int fold, const Product* product) noexcept nogil:
