@@ -85,6 +85,10 @@ def _on_threads(
             pending.popleft()
             pending.extendleft(reversed([pool.submit(run, [item]) for item in rest]))
             yield results
+    except RuntimeError as error:
+        if isinstance(error.__context__, KeyboardInterrupt):  # it struck as a wait let go of a lock
+            raise error.__context__ from None
+        raise
     finally:
         pool.shutdown(wait=not pending, cancel_futures=True)
 

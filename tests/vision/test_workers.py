@@ -1,4 +1,5 @@
 import itertools
+import sys
 import threading
 
 import cv2
@@ -67,6 +68,23 @@ def test_a_few_items_reach_every_thread(threads):
     together = threading.Barrier(threads, timeout=30)
     chunks = workers.map_chunks(lambda c: [together.wait() for _ in c], iter(range(threads)))
     assert sorted(flat(chunks)) == list(range(threads))
+
+
+def test_ctrl_c_at_the_start_of_a_wait_is_still_ctrl_c(monkeypatch):
+    def interrupt(frame, event, function):
+        if event == "c_return" and function.__name__ == "_release_save":
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(workers, "get_num_threads", lambda: 2)
+    over = threading.Event()
+    chunks = workers.map_chunks(lambda c: [over.wait(30) for _ in c], iter(range(2)))
+    sys.setprofile(interrupt)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            next(chunks)
+    finally:
+        sys.setprofile(None)
+        over.set()
 
 
 def test_opencv_rests_and_is_restored_after_an_error(threads):
