@@ -8,6 +8,7 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
+from cycnn import __version__
 from cycnn.cli import classify, explain, inspect, profile, train
 from cycnn.cli.terminal import report
 from cycnn.errors import CycnnError
@@ -41,6 +42,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         The exit status: 0 all done, 1 some pictures failed, 2 nothing could run.
     """
     parser = _Parser(prog="cycnn", description="Run and train convolutional networks on CPUs.")
+    parser.add_argument("--version", action="version", version=f"cycnn {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
     for name, module in _COMMANDS.items():
         summary = module.__doc__

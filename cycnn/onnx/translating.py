@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from cycnn.errors import ModelError
+from cycnn.errors import ModelError, ShapeError
 from cycnn.graph import Parameter, Shape, Stored, Value, constant, topological, tracing
 from cycnn.nn import Module
 from cycnn.nn.calling import trace_module
@@ -45,7 +45,11 @@ class _Writer:
     def __init__(self, module: Module, inputs: Sequence[Port], batch: int) -> None:
         self.inputs, self.batch = list(inputs), batch
         signature: list[Any] = [((batch, *(port.shape or ())[1:]), port.dtype) for port in inputs]
-        self.traced = trace_module(module, signature)
+        try:
+            self.traced = trace_module(module, signature)
+        except ShapeError as error:
+            hint = f"input_shape leaves out the batch, for which {batch} stands here"
+            raise ShapeError(f"{error}; {hint}") from None
         self.weights = {weight: name for name, weight in reversed([*module.named_parameters()])}
         self.names: dict[Value, str] = {}
         self.nodes: list[Node] = []

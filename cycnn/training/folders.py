@@ -18,7 +18,7 @@ from cycnn.nn.random import generator
 from cycnn.optim.settings import require_number
 from cycnn.training.augmentation import Augmentation
 from cycnn.training.batches import Epoch, Indexed
-from cycnn.vision.decoding import Pixels, read_picture
+from cycnn.vision.decoding import Pixels, failure, read_picture
 from cycnn.vision.finding import find_pictures
 from cycnn.vision.metadata import stored_labels, stored_recipe, write_metadata
 from cycnn.vision.network import PictureNetwork
@@ -26,6 +26,7 @@ from cycnn.vision.recipe import Recipe, as_recipe
 from cycnn.vision.workers import map_chunks
 
 _CROP_MARGIN = 1.15  # pictures are kept this much larger, so that a crop is hardly enlarged
+_SPLITS = {"train", "val", "valid", "validation", "test"}
 
 
 class PictureFolder:
@@ -79,6 +80,10 @@ def _classes(root: str) -> dict[str, list[str]]:
                 files.setdefault(name, []).append(found)
     if not files:
         raise PictureError(f"{root}: expected a subfolder of pictures for each class, found none")
+    if len(files) > 1 and {name.lower() for name in files} <= _SPLITS:
+        raise PictureError(
+            f"{root}: {' and '.join(files)} are parts of a data set, not classes; give one of them"
+        )
     return files
 
 
@@ -136,7 +141,7 @@ class FolderBatches(Indexed):
             try:
                 pixels = self._recipe.fit(whole)
             except PictureError as error:
-                raise PictureError(f"{self._files[number]}: {error}") from None
+                raise failure(self._files[number], error) from None
             if number < self._capacity:
                 self._cache[number] = pixels.copy()  # it may be a view of something larger
         return self._augment.apply(pixels, self._size, seed) if self._augment else pixels

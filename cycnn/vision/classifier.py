@@ -1,5 +1,6 @@
 """Classifying pictures with a model, its labels and its recipe."""
 
+import io
 import math
 import os
 from collections.abc import Generator, Iterable, Iterator, Sequence
@@ -11,7 +12,7 @@ import numpy as np
 
 from cycnn import nn
 from cycnn.errors import DtypeError, ModelError, PictureError, ShapeError
-from cycnn.vision.decoding import FilePath, Pixels, read_picture
+from cycnn.vision.decoding import FilePath, Pixels, failure, read_picture
 from cycnn.vision.finding import find_pictures
 from cycnn.vision.labels import read_labels
 from cycnn.vision.metadata import stored_labels, stored_recipe
@@ -21,9 +22,9 @@ from cycnn.vision.recipe import Recipe, as_recipe
 from cycnn.vision.sources import load_source
 from cycnn.vision.workers import map_chunks, opencv_single_threaded
 
-Pictures: TypeAlias = FilePath | Pixels | Iterable[FilePath | Pixels]
+Pictures: TypeAlias = FilePath | bytes | Pixels | Iterable[FilePath | bytes | Pixels]
 Outcome: TypeAlias = Prediction | PictureError
-_Item: TypeAlias = str | Pixels | PictureError
+_Item: TypeAlias = str | bytes | Pixels | PictureError
 
 _LONGEST_RUN = 8
 
@@ -57,6 +58,9 @@ class Classifier:
         labels: Sequence[str] | FilePath | None = None,
         preprocess: Recipe | str | None = None,
     ) -> None:
+        if not isinstance(model, nn.Module):
+            got = type(model).__name__
+            raise TypeError(f"expected a Module, got {got}; Classifier.load takes a file or a name")
         recipe = stored_recipe(model) if preprocess is None else as_recipe(preprocess)
         self._network = PictureNetwork(model, recipe)
         self.model = model
@@ -97,7 +101,8 @@ class Classifier:
 
         Parameters
         ----------
-        pictures : a file, a folder, an RGB uint8 array (height, width, 3), or an iterable of them
+        pictures : a picture, a folder, or an iterable of them
+            A picture is a file's path, a file's bytes, or an RGB uint8 array (height, width, 3).
 
         Returns
         -------
@@ -156,13 +161,13 @@ class Classifier:
         if isinstance(item, PictureError):
             return item
         try:
-            pixels = read_picture(item) if isinstance(item, str) else item
+            pixels = item if isinstance(item, np.ndarray) else read_picture(item)
         except PictureError as error:
             return PictureError(*error.args)  # without the traceback, which holds the file's bytes
         try:
             return self.recipe.fit(pixels)
         except PictureError as error:
-            return _failure(item, str(error))
+            return failure(item, error)
 
     def _outcome(self, item: _Item, pixels: Pixels | PictureError) -> Outcome:
         if isinstance(pixels, PictureError):
@@ -171,17 +176,16 @@ class Classifier:
         scores = self._network(pixels[None])[0]
         best = scores.argmax()
         if not math.isfinite(probability := scores.item(best)):
-            return _failure(item, "the model's output is not a number")
+            assert not isinstance(item, PictureError)
+            return failure(item, "the model's output is not a number")
         file = item if isinstance(item, str) else None
         return Prediction(file, self.labels[best], probability, scores, self.labels)
 
 
-def _failure(item: _Item, cause: str) -> PictureError:
-    return PictureError(f"{item if isinstance(item, str) else 'an array'}: {cause}")
-
-
 def _items(pictures: Pictures) -> Iterator[_Item]:
-    if isinstance(pictures, str | os.PathLike) or (
+    if isinstance(pictures, io.IOBase):  # iterating would make a picture of each line
+        raise DtypeError("a picture is not an open file: pass its path, or file.read()")
+    if isinstance(pictures, str | bytes | os.PathLike) or (
         isinstance(pictures, np.ndarray) and pictures.ndim in (2, 3)
     ):
         pictures = [pictures]
@@ -189,13 +193,13 @@ def _items(pictures: Pictures) -> Iterator[_Item]:
         if isinstance(picture, str | os.PathLike):
             yield from find_pictures(picture)
         else:
-            yield _checked(picture)
+            yield picture if isinstance(picture, bytes) else _checked(picture)
 
 
 def _checked(picture: Pixels) -> Pixels:
     if not isinstance(picture, np.ndarray) or picture.dtype != np.uint8:
         got = getattr(picture, "dtype", type(picture).__name__)
-        raise DtypeError(f"a picture is a path or a uint8 NumPy array of 0 to 255, got {got}")
+        raise DtypeError(f"a picture is a path, bytes or a uint8 array of 0 to 255, got {got}")
     if picture.shape[2:] != (3,) or not picture.size:
         raise ShapeError(f"a picture is RGB of shape (height, width, 3), got {picture.shape}")
     return picture

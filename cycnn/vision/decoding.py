@@ -20,12 +20,13 @@ _BLOCK = 1 << 16
 _LARGE_FILE = 1 << 25  # its header is checked before it is read
 
 
-def read_picture(path: FilePath) -> Pixels:
+def read_picture(file: FilePath | bytes) -> Pixels:
     """Read a picture, whatever its extension says.
 
     Parameters
     ----------
-    path : str or path-like
+    file : str, path-like or bytes
+        A file's path, or its content, as from an upload.
 
     Returns
     -------
@@ -39,13 +40,31 @@ def read_picture(path: FilePath) -> Pixels:
         If the file is missing, empty, cut off, unsupported or larger than `MAX_PIXELS`.
     """
     try:
-        return _decode(*_read(path))
+        return _decode(file, _format(file)) if isinstance(file, bytes) else _decode(*_read(file))
     except OSError as error:
-        raise PictureError(f"{os.fspath(path)}: {error.strerror}") from None
+        raise failure(file, error.strerror) from None
     except ValueError as error:
-        raise PictureError(f"{os.fspath(path)}: {error}") from None
+        raise failure(file, error) from None
     except MemoryError:
-        raise PictureError(f"{os.fspath(path)}: it does not fit in the memory at hand") from None
+        raise failure(file, "it does not fit in the memory at hand") from None
+
+
+def failure(picture: FilePath | bytes | Pixels, cause: object) -> PictureError:
+    """An error that names its picture."""
+    if isinstance(picture, bytes):
+        return PictureError(f"a file of {len(picture):,} bytes: {cause}")
+    name = "an array" if isinstance(picture, np.ndarray) else os.fspath(picture)
+    return PictureError(f"{name}: {cause}")
+
+
+def _format(head: bytes) -> str:
+    if (kind := picture_format(head)) is None:
+        raise PictureError(
+            "not a JPEG, PNG, WebP, GIF, TIFF, BMP, AVIF, JPEG 2000 or PNM picture"
+            if head
+            else "the file is empty"
+        )
+    return kind
 
 
 def _read(path: FilePath) -> tuple[bytes, str]:
@@ -53,13 +72,7 @@ def _read(path: FilePath) -> tuple[bytes, str]:
     descriptor = os.open(path, _READ_ONLY)
     try:
         data = os.read(descriptor, _BLOCK)
-        kind = picture_format(data)
-        if kind is None:  # known before a film or an archive is read whole
-            raise PictureError(
-                "not a JPEG, PNG, WebP, GIF, TIFF, BMP, AVIF, JPEG 2000 or PNM picture"
-                if data
-                else "the file is empty"
-            )
+        kind = _format(data)  # before a film or an archive is read whole
         size = os.fstat(descriptor).st_size if len(data) == _BLOCK else 0
         if size > _LARGE_FILE:
             from mmap import ACCESS_READ, mmap

@@ -13,7 +13,7 @@ class Prediction:
     Attributes
     ----------
     file : str or None
-        The picture's path, or None if it was an array.
+        The picture's path, or None if it was bytes or an array.
     label : str
         The most probable class.
     probability : float

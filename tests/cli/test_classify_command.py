@@ -14,6 +14,9 @@ import pytest
 from onnx import helper
 from PIL import Image
 
+import cycnn
+from cycnn.cli import main
+
 COMMAND = [sys.executable, "-m", "cycnn", "classify"]
 MODEL = ["--model", "model.onnx"]
 PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
@@ -50,6 +53,12 @@ def folder(tmp_path, monkeypatch):
 def classify(*args):
     done = subprocess.run([*COMMAND, *MODEL, *args], **PIPES, encoding="utf-8", timeout=60)
     return done.returncode, done.stdout, done.stderr
+
+
+def test_version(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main(["--version"])
+    assert capsys.readouterr().out == f"cycnn {cycnn.__version__}\n"
 
 
 def test_table():

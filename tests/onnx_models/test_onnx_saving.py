@@ -124,6 +124,11 @@ def test_a_graph_that_uses_the_batch_size_is_refused_and_the_old_file_stays(func
     assert path.read_bytes() == b"old"
 
 
+def test_an_input_shape_with_a_batch_size_is_explained(path):
+    with pytest.raises(ShapeError, match=r"Conv2d.*input_shape leaves out the batch"):
+        cycnn.save(nn.Conv2d(3, 4, 3), path, (1, 3, 8, 8))
+
+
 @pytest.mark.parametrize("shape", [None, 3, (3, None), (0, 3), (1.5,), "abc"])
 def test_a_bad_input_shape(shape, path):
     with pytest.raises(ShapeError, match="input_shape"):

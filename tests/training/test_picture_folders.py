@@ -98,6 +98,16 @@ def test_bad_folders(colours, damage, message):
         new_trainer().fit(PictureFolder(colours, RECIPE))
 
 
+def test_a_data_sets_parts_are_not_taken_for_classes(colours, tmp_path_factory):
+    top = tmp_path_factory.mktemp("data")
+    for name in ("train", "Val"):
+        shutil.copytree(colours, top / name)
+    with pytest.raises(CycnnError, match="Val and train are parts of a data set"):
+        PictureFolder(top)
+    (top / "Val").rename(top / "tram")
+    assert list(PictureFolder(top).files) == ["train", "tram"]
+
+
 def test_a_folder_needs_a_recipe(colours):
     with pytest.raises(CycnnError, match="preprocess"):
         new_trainer().fit(colours)

@@ -79,6 +79,23 @@ def test_every_kind_of_input(colours, tmp_path):
     assert colours.predict([]) == []
 
 
+def test_a_files_bytes_are_a_picture(colours, tmp_path):
+    Image.fromarray(solid(0, 0, 255)).save(path := tmp_path / "a.png")
+    content = path.read_bytes()
+    assert [(p.file, p.label) for p in colours.predict(content)] == [(None, "blue")]
+    empty, cut, whole = colours.stream([b"", content[:45], content])
+    assert str(empty) == "a file of 0 bytes: the file is empty"
+    assert str(cut).startswith("a file of 45 bytes: the PNG data is cut off")
+    assert whole.label == "blue"
+    with path.open("rb") as file, pytest.raises(DtypeError, match=r"file\.read\(\)"):
+        colours.predict(file)
+
+
+def test_a_name_in_place_of_a_model_points_to_load():
+    with pytest.raises(TypeError, match=r"got str; Classifier\.load"):
+        Classifier("face")
+
+
 @pytest.mark.parametrize(
     ("picture", "error", "message"),
     [
