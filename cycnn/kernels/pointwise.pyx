@@ -4,8 +4,9 @@
 cdef enum:
     RUN = 4 * TILE_VECTORS  # vectors that go through the program together, in registers
     SLAB = 1024  # numbers that are gathered at a time, when an operand is not dense
+    TOTALS = 4  # vectors that a run's sums shrink to, if their period allows
+    LONG_ROW = 8  # vectors
     MAX_REGISTERS = 64
-    DISTANCE = 3072  # bytes
 
 
 cdef struct Register:
@@ -29,7 +30,7 @@ cdef inline bint step_if(Opcode known, int vectors, Opcode opcode, vec* values, 
     cdef int v
     if opcode != known:
         return False
-    if vectors > 4 and not rest.b_step | rest.c_step:
+    if vectors > TOTALS and not rest.b_step | rest.c_step:
         for v in range(vectors):
             values[v] = evaluate(known, values[v], load(rest.b), load(rest.c))
         return True
@@ -52,7 +53,8 @@ cdef inline void interpret(int vectors, int lanes, const Instruction* code, cons
     cdef Operands rest
     cdef Py_ssize_t step
     cdef Opcode op
-    cdef int v
+    cdef vec total
+    cdef int v, other
     for v in range(vectors):
         values[v] = splat(0)
     while code < end:
@@ -92,6 +94,12 @@ cdef inline void interpret(int vectors, int lanes, const Instruction* code, cons
             if code.maximum:
                 for v in range(vectors):
                     store_some(a + v * LANES, larger(load(a + v * LANES), values[v]), lanes)
+            elif vectors > TOTALS and registers[code.total].mask == TOTALS * LANES - 1:
+                for v in range(TOTALS):
+                    total = values[v]
+                    for other in range(1, vectors // TOTALS):
+                        total = total + values[other * TOTALS + v]
+                    store(a + v * LANES, load(a + v * LANES) + total)
             else:
                 for v in range(vectors):
                     store_some(a + v * LANES, load(a + v * LANES) + values[v], lanes)
@@ -99,20 +107,14 @@ cdef inline void interpret(int vectors, int lanes, const Instruction* code, cons
 
 
 cdef void run_slab(const Instruction* code, const Instruction* end, const Register* registers,
-                   int streams, Py_ssize_t size) noexcept nogil:
-    """Of the first `streams` registers, those that lie in memory are fetched ahead."""
+                   Py_ssize_t size) noexcept nogil:
     cdef Py_ssize_t position = 0
-    cdef int i, line
     while position + RUN * LANES <= size:
-        for i in range(streams):
-            if registers[i].mask == -1:
-                for line in range(RUN * <int>sizeof(vec) // 64):
-                    prefetch(<char*>(registers[i].data + position) + 64 * line + DISTANCE, 0, 3)
         interpret(RUN, LANES, code, end, registers, position)
         position += RUN * LANES
-    while position + 4 * LANES <= size:
-        interpret(4, LANES, code, end, registers, position)
-        position += 4 * LANES
+    while position + TOTALS * LANES <= size:
+        interpret(TOTALS, LANES, code, end, registers, position)
+        position += TOTALS * LANES
     while position < size:
         interpret(1, min(size - position, LANES), code, end, registers, position)
         position += LANES
@@ -159,10 +161,10 @@ cdef class Pointwise(Kernel):
 
     cdef Port[MAX_REGISTERS] ports
     cdef Instruction[2 * MAX_REGISTERS] code
-    cdef int input_count, port_count, register_count, code_count, streams
+    cdef int input_count, port_count, register_count, code_count
     cdef bint reduce_rows, reduce_columns, only_folds
     cdef Grid grid
-    cdef Py_ssize_t slab_rows, slab_columns, period
+    cdef Py_ssize_t slab_rows, slab_columns, period, total_period
 
     def __init__(self, inputs, outputs, code, bint reduce_rows, bint reduce_columns, block):
         cdef int i
@@ -190,27 +192,35 @@ cdef class Pointwise(Kernel):
                            and self.ports[1].reduction and reduce_columns
                            and self.ports[0].array.steps[5] == 1)
         self.choose_slabs()
-        self.streams = self.port_count if inputs[0].size * sizeof(real) > CACHED_BYTES else 0
         self.reserve(self.register_count * (SLAB + RUN * LANES) * sizeof(real))
         self.tasks = self.grid.blocks
 
     cdef choose_slabs(self):
-        """If all that is not dense repeats with a short period, a whole block is one slab."""
+        """If all that is not dense repeats with a short period, a whole block is one slab.
+
+        Failing that, long rows go one at a time, and see what varies only by row as plain numbers.
+        """
         cdef Py_ssize_t width = self.grid.width, rows
-        cdef bint flat = self.grid.height == 1
-        cdef bint periodic = flat or (width == self.grid.columns and SLAB % width == 0)
+        cdef bint periodic = width == self.grid.columns and SLAB % width == 0
+        cdef bint by_row = self.grid.height == 1 or width >= LONG_ROW * LANES
+        cdef bint sums_only = True
         cdef int i
         for i in range(self.port_count):
             row_step, column_step = self.ports[i].array.steps[4], self.ports[i].array.steps[5]
             if self.ports[i].reduction:
-                periodic &= self.reduce_columns if flat else self.reduce_rows
-            elif flat:
-                periodic &= column_step == 1 or (column_step == 0 and i < self.input_count)
+                periodic &= self.reduce_rows
+                by_row &= self.reduce_columns
+                sums_only &= self.ports[i].reduction == ADD
             else:
                 periodic &= row_step == 0 or (row_step == width and column_step == 1)
-        if periodic:
-            self.period = RUN * LANES if flat else max(width, RUN * LANES)
-            self.slab_rows, self.slab_columns = self.grid.rows, self.grid.columns
+                by_row &= column_step == 1 or (column_step == 0 and i < self.input_count)
+        periodic &= self.grid.height > 1
+        if periodic or by_row:
+            width = width if periodic else 1
+            self.period = self.total_period = max(width, RUN * LANES)
+            if sums_only and width <= TOTALS * LANES:
+                self.total_period = TOTALS * LANES
+            self.slab_rows, self.slab_columns = self.grid.rows if periodic else 1, self.grid.columns
             return
         self.slab_columns = min(self.grid.columns, SLAB)
         self.slab_rows = SLAB // self.slab_columns
@@ -259,8 +269,8 @@ cdef class Pointwise(Kernel):
         cdef Register[MAX_REGISTERS] registers
         cdef bint[MAX_REGISTERS] moves  # whether each slab must be gathered or scattered
         cdef Py_ssize_t rows = min(self.slab_rows, height)
-        cdef Py_ssize_t held_columns = min(columns, self.period or columns)
-        cdef Py_ssize_t held_rows = min(rows, self.period // held_columns or rows)
+        cdef Py_ssize_t held_columns = min(columns, self.total_period or columns)
+        cdef Py_ssize_t held_rows = min(rows, self.total_period // held_columns or rows)
         cdef bint maximum
         cdef Plane* plane
         cdef int i
@@ -269,12 +279,11 @@ cdef class Pointwise(Kernel):
         for i in range(self.port_count):
             plane, moves[i] = &planes[i], False
             if self.ports[i].reduction:
-                registers[i].mask = self.period - 1
+                registers[i].mask = self.total_period - 1
                 fill_row(registers[i].data, neutral(self.ports[i].reduction == MAXIMUM),
                          held_rows * held_columns)
             elif (i < self.input_count and plane.column_step == 0
-                  and (height == 1 or plane.row_step == 0)):
-                store(registers[i].data, splat(plane.data[0]))
+                  and (rows == 1 or plane.row_step == 0)):
                 registers[i].mask = registers[i].step = 0
             elif plane.column_step == 1 and (rows == 1 or plane.row_step == columns):
                 registers[i] = Register(plane.data, -1, LANES)
@@ -282,21 +291,24 @@ cdef class Pointwise(Kernel):
                 registers[i].mask = self.period - 1
                 moves[i] = i >= self.input_count or plane.row_step != 0
                 if not moves[i]:
-                    copy_plane(Plane(registers[i].data, columns, 1), plane[0], held_rows, columns)
+                    copy_plane(Plane(registers[i].data, columns, 1), plane[0],
+                               min(rows, self.period // columns or rows), columns)
         while height:
             rows = min(rows, height)
             height -= rows
             for i in range(self.input_count):
-                if moves[i]:
+                if not registers[i].step:
+                    store(registers[i].data, splat(planes[i].data[0]))
+                elif moves[i]:
                     copy_plane(Plane(registers[i].data, columns, 1), planes[i], rows, columns)
-            run_slab(self.code, self.code + self.code_count, registers, self.streams,
-                     rows * columns)
+            run_slab(self.code, self.code + self.code_count, registers, rows * columns)
             for i in range(self.port_count):
                 plane, maximum = &planes[i], self.ports[i].reduction == MAXIMUM
                 if self.ports[i].reduction and not (height and self.reduce_rows):
                     fold(maximum, plane[0], registers[i].data, held_columns,
                          held_rows if self.reduce_rows else rows, held_columns)
-                    fill_row(registers[i].data, neutral(maximum), rows * columns if height else 0)
+                    if height:
+                        fill_row(registers[i].data, neutral(maximum), rows * held_columns)
                 elif moves[i] and i >= self.input_count:
                     copy_plane(plane[0], Plane(registers[i].data, columns, 1), rows, columns)
                 elif registers[i].data == plane.data:

@@ -145,6 +145,7 @@ cdef class Program:
         global calls_without_help, alone_until
         cdef Py_ssize_t thread, own_tasks = 0
         cdef Py_ssize_t* own = &own_tasks
+        cdef Place caller = own_place()
         call.finished[0] = 0
         for thread in range(self.threads):
             memset(self.claims(call, thread) + call.first, 0,
@@ -153,6 +154,7 @@ cdef class Program:
             if threadid() == 0:
                 own[0] = self.work(call, 0)
             else:
+                keep_off(caller)  # Linux may wake a worker on the caller's core, with others idle
                 self.work(call, threadid())
         calls_without_help = calls_without_help % 2 + 1 if own_tasks == tasks else 0
         if calls_without_help == 2:

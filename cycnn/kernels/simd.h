@@ -234,6 +234,24 @@ PRIMITIVE int runs_avx512(void) {
     return runs_avx2() && HAS("avx512f") && HAS("avx512dq") && HAS("avx512bw") && HAS("avx512vl");
 }
 
+/* Where a thread runs. `keep_off` gives this one the other cores that another thread may use. */
+typedef struct { long thread; int core; } Place;
+#ifdef __linux__
+#include <sched.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+PRIMITIVE Place own_place(void) { return (Place){syscall(SYS_gettid), sched_getcpu()}; }
+PRIMITIVE void keep_off(Place other) {
+    cpu_set_t cores;
+    if (sched_getcpu() != other.core || sched_getaffinity(other.thread, sizeof cores, &cores)) return;
+    CPU_CLR(other.core, &cores);
+    sched_setaffinity(0, sizeof cores, &cores); /* an empty set is refused */
+}
+#else
+PRIMITIVE Place own_place(void) { return (Place){0}; }
+PRIMITIVE void keep_off(Place other) {}
+#endif
+
 /* Without OpenMP, one thread does all the work. */
 #ifdef _OPENMP
 #include <omp.h>

@@ -40,3 +40,8 @@ cdef extern from "simd.h" nogil:
     bint runs_avx512()
     int openmp_thread_limit()
     void retire_workers()
+
+    ctypedef struct Place:
+        pass
+    Place own_place()
+    void keep_off(Place other)

@@ -29,7 +29,7 @@ from cycnn.plan.builder import Builder, stored_view
 from cycnn.plan.chaining import chain
 from cycnn.plan.elementwise import lower_elementwise
 from cycnn.plan.executable import Executable, new_workspace
-from cycnn.plan.memory import require_memory
+from cycnn.plan.memory import keep_freed, require_memory
 from cycnn.plan.scheduling import domain, schedule
 from cycnn.plan.views import View
 
@@ -128,7 +128,9 @@ def _lower(stages: Sequence[Stage], phases: Sequence[Sequence[Value]]) -> list[E
     chain(steps, external, builder.threads)
     offsets, size = place(steps, external)
     largest = max(nodes, key=lambda node: node.size)
-    require_memory(size + sum(buffer.nbytes for buffer in external), largest.shape)
+    passed = sum(buffer.nbytes for buffer in external)
+    require_memory(size + passed, largest.shape)
+    keep_freed(passed)
     executables = [
         Executable(builder, its_steps, offsets, size, [inputs[v] for v in stage.inputs], views)
         for stage, its_steps, views in zip(stages, steps, outputs, strict=True)

@@ -1,12 +1,16 @@
-"""Refusing a plan that cannot fit, before anything is allocated for it."""
+"""The process's memory: refusing a plan that cannot fit, and keeping what will be used again."""
 
 import os
 import resource
 from functools import cache
 from pathlib import Path
 
+import numpy as np
+
 from cycnn.errors import TooLargeError
 from cycnn.kernels.threads import cgroup_numbers
+
+_LARGEST_REUSED = 31 << 20  # glibc ignores anything from 32 MB up
 
 
 @cache
@@ -32,3 +36,11 @@ def require_memory(size: int, largest: object) -> None:
             f"this needs {size / 1e9:,.1f} GB for values of shapes up to {largest}, but there are "
             f"only {memory_at_hand() / 1e9:,.1f} GB of memory: try a smaller batch or picture"
         )
+
+
+def keep_freed(size: int) -> None:
+    """Have blocks of up to this size reused, and not given back only to be faulted in again.
+
+    glibc does that for those smaller than one it has seen freed. This one is never touched.
+    """
+    np.empty(min(size, _LARGEST_REUSED), np.uint8)

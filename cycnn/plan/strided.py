@@ -3,7 +3,7 @@
 import math
 from collections.abc import Collection, Iterator, Sequence
 from itertools import product
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple
 
 from cycnn.plan.accumulator import Instruction, assemble
 from cycnn.plan.blocks import Block, ceil_div, cut, round_up
@@ -13,7 +13,6 @@ if TYPE_CHECKING:
     from cycnn.plan.builder import Builder
 
 RANK = 6  # of the kernels' arrays
-Item = TypeVar("Item")
 
 
 class Output(NamedTuple):
@@ -50,14 +49,6 @@ def pointwise(
     shape = inputs[0].shape
     views = [*inputs, *(output.view.broadcast(shape) for output in outputs)]
     views, summed = _coalesce(views, order, reduced)
-    by_row = any(view.strides[-1] == 0 != view.strides[-2] for view in views)
-    if code and by_row and views[0].shape[-1] >= 512:
-        # As planes of one row each, long rows see their broadcast operands as plain numbers.
-        views = [
-            view._replace(shape=_unit_row(view.shape, 1), strides=_unit_row(view.strides, 0))
-            for view in views
-        ]
-        summed = list(_unit_row(summed, False))
     planes = _, height, width = _planes(views[0])
     size = _task_size(views[0])
     block = cut(planes, size, multiple=32)
@@ -101,10 +92,6 @@ def pointwise(
         last = [a for a in others if a > axes[-1] and partial_shape[a] > 1][-1:]
         again = (*(a for a in others if a not in last), axes[-1], *last)
         pointwise(builder, [partial], [], [Output(final, 0, reduction)], again, axes)
-
-
-def _unit_row(axes: Sequence[Item], row: Item) -> tuple[Item, ...]:
-    return (*axes[:-1], row, axes[-1])
 
 
 def _planes(view: View) -> Block:

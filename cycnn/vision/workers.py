@@ -7,9 +7,8 @@ from itertools import chain, islice
 from time import monotonic
 from typing import Generic, NamedTuple, TypeVar
 
-import numpy as np
-
 from cycnn.kernels.threads import get_num_threads, single_threaded
+from cycnn.plan.memory import keep_freed
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -27,9 +26,7 @@ def map_chunks(
     Chunks start small, so that a short stream reaches every thread, and grow while items are cheap.
     One that takes too long ends early, and its other items are shared out one by one.
     """
-    # glibc gives freed memory back, only to fault it in for the next picture, unless it has seen a
-    # larger block freed. This one is never touched.
-    np.empty(2**22, np.uint8)
+    keep_freed(2**22)  # for the decoded pictures
     threads = get_num_threads()
     first = list(islice(items, 2))
     items = chain(first, items)

@@ -103,3 +103,25 @@ def test_a_call_lets_other_python_threads_run(request):
         started.wait()
         seen.set()
         assert caller.result()
+
+
+@linux
+@pytest.mark.skipif(not cpu.has_openmp or cycnn.get_num_threads() < 2, reason="needs two cores")
+def test_a_worker_leaves_the_callers_core(script):
+    code = """
+    import os, time, numpy as np, cycnn
+    cycnn.set_num_threads(2)
+    x, cores = np.ones(10**6, np.float32), os.sched_getaffinity(0)
+    before = set(os.listdir("/proc/self/task"))
+    cycnn.ops.tanh(x)
+    (worker,) = map(int, set(os.listdir("/proc/self/task")) - before)
+    shared = {min(cores)}
+    os.sched_setaffinity(worker, shared)
+    deadline = time.monotonic() + 60
+    while os.sched_getaffinity(worker) == shared and time.monotonic() < deadline:
+        os.sched_setaffinity(0, shared)
+        os.sched_setaffinity(0, cores)
+        cycnn.ops.tanh(x)
+    print(os.sched_getaffinity(worker) == cores - shared, os.sched_getaffinity(0) == cores)
+    """
+    assert script(code) == "True True\n"
