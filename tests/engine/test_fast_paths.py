@@ -4,8 +4,10 @@ import itertools
 
 import numpy as np
 import pytest
-from tester import check, check_op, described
+import reference
+from tester import Formula, assert_close, check, check_op, described
 
+import cycnn
 from cycnn.ops.conv.choice import forced_tile
 
 
@@ -80,3 +82,44 @@ def test_large_windows_pool_across_and_then_down(name, dtype):
 def test_every_other_column(lanes, dtype):
     for width in (2 * lanes - 2, 2 * lanes - 1, 2 * lanes + 2, 6 * lanes + 1):
         check(lambda F, x: (x[:, ::2], x[::2, 1::2]), (3, width), dtype=dtype)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "stride", "padding"),
+    [(7, 2, 3), (5, 2, 2), (6, 2, 2), (11, 4, 2), (9, 3, (0, 4, 7, 1)), (8, 2, 0)],
+)
+def test_a_large_strided_window_runs_as_winograd_over_its_phases(dtype, kernel, stride, padding):
+    ran = []
+    for channels, extra in itertools.product([3, 12], [0, 1]):
+        size = 24 * stride - extra, 36 * stride + 1
+        shapes = (2, channels, *size), (64, channels, kernel, kernel), (64,)
+        options = {"stride": stride, "padding": padding, "dtype": dtype, "slack": 2}
+        ran += check_op("conv2d", *shapes, gradients=False, **options)
+    check_op("conv2d", *shapes, threads=2, **options)
+    assert "Winograd" in ran
+
+
+@pytest.mark.parametrize("place", [0, 1, 2])
+def test_enlarged_channels_meet_a_1x1_window_while_they_are_small(dtype, place, rng):
+    def model(F, small, x, w, b):
+        parts = [x, F.relu(x[:, :3])]
+        parts.insert(place, F.interpolate(small, scale_factor=2, mode="bilinear"))
+        joined = F.concatenate(parts, 1)
+        return F.relu(F.conv2d(joined, w, b)), joined
+
+    arrays = [rng.standard_normal(shape, dtype) for shape in [(2, 40, 3, 4), (2, 5, 6, 8)]]
+    w, b = rng.standard_normal((7, 48, 1, 1), dtype), rng.standard_normal(7, dtype)
+    layer = Formula(model, w=w, b=b)
+    y, joined = layer(*arrays)
+    assert_close(y, reference.relu(reference.conv2d(*map(np.float64, (joined, w, b)))))
+    products = sum(step.multiply_adds for step in cycnn.profile(layer, *arrays).steps)
+    assert products == y.size * (8 + 40 // 4)
+
+
+def test_numbers_and_sums_that_vary_by_row(lanes, dtype):
+    def model(F, x, a, b):
+        return x * a + b, (x * x * a).sum(2), (x * a).sum((0, 2))
+
+    for vectors, extra in itertools.product([7, 8, 16, 21, 150], [0, 3]):
+        width = vectors * lanes + extra
+        check(model, (3, 5, width), dtype=dtype, threads=2, a=(5, 1), b=(width,))

@@ -101,7 +101,8 @@ def winograd_cycles(problem: Problem, tile: int) -> float:
 
 def narrow_cycles(problem: Problem) -> float:
     vectors = problem.batch * problem.height * problem.vectors(problem.width)
-    return vectors * (problem.depth * max(1, problem.outputs / 2) + 24 * problem.inputs)
+    turning = problem.inputs * kernels.build_for(problem.dtype).lanes  # into planes
+    return vectors * (problem.depth * max(1, problem.outputs / 2) + turning)
 
 
 def is_narrow(problem: Problem) -> bool:
@@ -110,7 +111,7 @@ def is_narrow(problem: Problem) -> bool:
         return False
     if (forced := _forced.get()) is not None:
         return forced == NARROW
-    return narrow_cycles(problem) < direct_cycles(problem)
+    return narrow_cycles(problem) < cheapest(problem).cycles
 
 
 def is_stencil(problem: Problem) -> bool:
@@ -126,17 +127,21 @@ def is_stencil(problem: Problem) -> bool:
     return problem.inputs <= 4 and problem.vectors(problem.outputs) == 1
 
 
-def winograd_tile(problem: Problem, transforms_weights: bool, gradient: bool = False) -> int:
-    """The side of the cheapest Winograd tile, or 0 if the direct algorithm is cheaper."""
+class Choice(NamedTuple):
+    cycles: float
+    #: The side of a Winograd tile, or 0 for the direct algorithm.
+    tile: int
+
+
+def cheapest(problem: Problem, transforms_weights: bool = False, gradient: bool = False) -> Choice:
     side, apart = problem.window.kernel[0], problem.window.dilation[0]
-    if problem.groups > 1 or problem.window[:3] != ((side, side), (1, 1), (apart, apart)):
-        return 0
-    tiles = TILES.get(side, ())
+    square = problem.groups == 1 and problem.window[:3] == ((side, side), (1, 1), (apart, apart))
+    tiles = (0, *TILES.get(side, ())) if square else (0,)
     if (forced := _forced.get()) is not None:
-        return forced if forced in tiles else 0
+        tiles = (forced if forced in tiles else 0,)
 
     def cycles(tile: int) -> float:
-        points = (tile + side - 1) ** 2 if tile else side**2
+        points = (tile + side - 1) ** 2 if tile else math.prod(problem.window.kernel)
         vectors = points * problem.inputs * problem.vectors(problem.outputs)
         memory: float = points * problem.inputs * problem.outputs * problem.dtype.itemsize
         memory /= MEMORY_BYTES_A_CYCLE * (8 if memory < 2**18 else 1)  # small weights stay cached
@@ -148,7 +153,7 @@ def winograd_tile(problem: Problem, transforms_weights: bool, gradient: bool = F
         work *= 1.1 if points > 36 else 1  # it rounds several times more, so it must win clearly
         return max(work, memory) + min(work, memory) * (1 if gradient else 0.25) + preparation
 
-    return min((0, *tiles), key=cycles)
+    return min(Choice(cycles(tile), tile) for tile in tiles)
 
 
 _forced: ContextVar[int | None] = ContextVar("forced", default=None)

@@ -10,8 +10,8 @@ from cycnn.graph import Constant, Op, Operand, Shape, Value
 from cycnn.graph.operator import lift
 from cycnn.ops.arithmetic import MULTIPLY
 from cycnn.ops.assemble import pad
-from cycnn.ops.conv import depthwise, direct, narrow, stencil, winograd
-from cycnn.ops.conv.choice import Problem, is_narrow, is_stencil, winograd_tile
+from cycnn.ops.conv import depthwise, direct, narrow, shortcuts, stencil, winograd
+from cycnn.ops.conv.choice import Problem, cheapest, is_narrow, is_stencil
 from cycnn.ops.conv.sliding import Sliding
 from cycnn.ops.eager import operator
 from cycnn.ops.epilogue import Epilogue
@@ -74,11 +74,8 @@ class Conv(Sliding):
 
     def specialise(self, node: Value) -> Value:
         x, weights, *extras = node.inputs
-        if self.groups == 1 and x.op == MULTIPLY and 8 * weights.size <= x.size:
-            # A squeeze-and-excite gate scales fewer numbers in the weights.
-            for source, gate in (x.inputs, x.inputs[::-1]):
-                if source.shape == x.shape and gate.shape == (1, x.shape[1], 1, 1):
-                    return self(source, weights * gate, *extras)
+        if (cheaper := shortcuts.find(self, node)) is not None:
+            return cheaper
         x, window, groups = _prepared(x, self.window, self.groups, self.outputs)
         problem = Problem.of(x, window, groups, self.outputs)
         problem = problem._replace(folds=weights.fixed or math.prod(problem.pixels) >= 4096)
@@ -88,7 +85,7 @@ class Conv(Sliding):
             return depthwise.convolve(problem, self.epilogue, x, weights, *extras)
         if is_stencil(problem):
             return stencil.convolve(problem, self.epilogue, x, weights, *extras)
-        tile = winograd_tile(problem, transforms_weights=not weights.fixed)
+        tile = cheapest(problem, transforms_weights=not weights.fixed).tile
         if tile and not (self.epilogue.pools and window.dilation != (1, 1)):
             return winograd.convolve(problem, tile, self.epilogue, x, weights, *extras)
         return direct.convolve(problem, self.epilogue, x, weights, *extras)
@@ -112,7 +109,7 @@ class WeightGradient(Op):
         problem = Problem.of(x, window, groups, dy.shape[1])
         if is_narrow(problem):
             return narrow.weight_gradient(problem, x, dy)
-        tile = winograd_tile(problem, transforms_weights=True, gradient=True)
+        tile = cheapest(problem, transforms_weights=True, gradient=True).tile
         if tile:
             return winograd.weight_gradient(problem, tile, x, dy)
         return direct.weight_gradient(problem, x, dy)

@@ -1,0 +1,102 @@
+"""Restating an ungrouped convolution as others that give the same sums with fewer products."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from cycnn.graph import Value
+from cycnn.ops.arithmetic import MULTIPLY
+from cycnn.ops.assemble import Assemble, concatenate, pad
+from cycnn.ops.blend import Blend
+from cycnn.ops.conv.choice import TILES, Problem, cheapest
+from cycnn.ops.conv.sliding import Sliding
+from cycnn.ops.epilogue import Epilogue
+from cycnn.ops.layout import as_slice
+from cycnn.ops.window import Window
+from cycnn.plan.blocks import ceil_div
+
+
+def find(conv: Sliding, node: Value) -> Value | None:
+    rules = (_gate_the_weights, _convolve_before_enlarging, _unstride) if conv.groups == 1 else ()
+    return next((new for rule in rules if (new := rule(conv, node)) is not None), None)
+
+
+def _gate_the_weights(conv: Sliding, node: Value) -> Value | None:
+    """A squeeze-and-excite gate scales fewer numbers in the weights."""
+    x, weights, *extras = node.inputs
+    if x.op == MULTIPLY and 8 * weights.size <= x.size:
+        for source, gate in (x.inputs, x.inputs[::-1]):
+            if source.shape == x.shape and gate.shape == (1, x.shape[1], 1, 1):
+                return conv(source, weights * gate, *extras)
+    return None
+
+
+def _convolve_before_enlarging(conv: Sliding, node: Value) -> Value | None:
+    """A 1x1 window commutes with resizing, so concatenated channels are summed while small."""
+    x, weights = node.inputs[:2]
+    bias, addend, gate = conv.extras(node)
+    if conv.window != Window((1, 1)) or conv.epilogue.pools or addend is not None:
+        return None
+    spans = _channel_spans(x)
+    for index, part in enumerate(x.inputs if len(spans) > 1 else ()):
+        small, resizes = part, []
+        while isinstance(small.op, Blend) and small.op.axis > 1:
+            resizes.append((small.op, small.inputs[1:]))
+            small = small.inputs[0]
+        # Enlarging the sums, and adding them, costs about as much as 24 products.
+        if part.shape[1] * (1 - small.size / part.size) < 24:
+            continue
+        addend = replace(conv, epilogue=Epilogue())(small, weights[:, spans[index]])
+        for resize, tables in reversed(resizes):
+            addend = resize(addend, *tables)
+        others = [other for other in range(len(spans)) if other != index]
+        return replace(conv, epilogue=conv.epilogue._replace(addend=True))(
+            concatenate([x.inputs[other] for other in others], 1),
+            concatenate([weights[:, spans[other]] for other in others], 1),
+            *(extra for extra in (bias, addend, gate) if extra is not None),
+        )
+    return None
+
+
+def _channel_spans(x: Value) -> list[slice]:
+    """Where each input lies, if `x` concatenates channels."""
+    if not isinstance(x.op, Assemble):
+        return []
+    spans = [region[1] for region in x.op.regions]
+    shapes = [(x.shape[0], len(span), *x.shape[2:]) for span in spans]
+    whole = all(part.shape == shape for part, shape in zip(x.inputs, shapes, strict=True))
+    forward = all(positions.step == 1 for region in x.op.regions for positions in region)
+    return list(map(as_slice, spans)) if whole and forward else []
+
+
+def _unstride(conv: Sliding, node: Value) -> Value | None:
+    """As channels, a stride's phases make a small window at stride 1, which suits Winograd."""
+    x, weights, *extras = node.inputs
+    window, step = conv.window, conv.window.stride[0]
+    if step == 1 or window[1:3] != ((step, step), (1, 1)) or min(window.before) < 0:
+        return None
+    leads = [-before % step for before in window.before]
+    taps = max(ceil_div(lead + k, step) for lead, k in zip(leads, window.kernel, strict=True))
+    side = min((side for side in TILES if side >= taps), default=0)
+    problem = Problem.of(x, window, 1, conv.outputs)._replace(folds=weights.fixed)
+    size = [ceil_div(length, step) for length in x.shape[2:]]
+    top, left = (ceil_div(before, step) for before in window.before)
+    after = problem.height + side - 1 - top - size[0], problem.width + side - 1 - left - size[1]
+    plain = Window((side, side), before=(top, left), after=after)
+    restated = problem._replace(window=plain, inputs=problem.inputs * step**2)
+    if not side or not (choice := cheapest(restated, not weights.fixed)).tile:
+        return None
+    if 1.15 * choice.cycles + x.size / 4 > cheapest(problem).cycles:  # with the copy of x
+        return None
+    x = _phases_as_channels(x, step, (0, 0), size)
+    weights = _phases_as_channels(weights, step, leads, (side, side))
+    return replace(conv, window=plain)(x, weights, *extras)
+
+
+def _phases_as_channels(x: Value, step: int, leads: Sequence[int], size: Sequence[int]) -> Value:
+    """Each square of `step` x `step` pixels becomes one, after padding to `size` squares."""
+    (count, channels, *lengths), (height, width) = x.shape, size
+    widths = [(a, n * step - a - b) for a, b, n in zip(leads, lengths, size, strict=True)]
+    x = pad(x, [(0, 0), (0, 0), *widths]).reshape(count, channels, height, step, width, step)
+    if channels <= 4:  # so few usually lie in planes
+        return x.transpose(0, 3, 5, 1, 2, 4).reshape(count, -1, height, width)
+    return x.transpose(0, 2, 4, 3, 5, 1).reshape(count, height, width, -1).transpose(0, 3, 1, 2)
