@@ -66,12 +66,26 @@ cdef void transpose_plane(real* to, Py_ssize_t to_step, const real* source, Py_s
                                  source + c * source_step + r, source_step)
 
 
+cdef inline void copy_numbers(Plane to, Plane source, Py_ssize_t rows,
+                              Py_ssize_t columns) noexcept nogil:
+    cdef Py_ssize_t _, c
+    for _ in range(rows):
+        for c in range(columns):
+            to.data[c * to.column_step] = source.data[c * source.column_step]
+        to.data += to.row_step
+        source.data += source.row_step
+
+
 cdef void copy_plane(Plane to, Plane source, Py_ssize_t rows, Py_ssize_t columns) noexcept nogil:
-    cdef Py_ssize_t r, c
+    cdef Py_ssize_t r
     if (rows > 1 and to.row_step == columns * to.column_step
             and source.row_step == columns * source.column_step):
         rows, columns = 1, rows * columns
-    if to.column_step == 1 and source.column_step == 1:
+    if columns == 2:  # parts of vectors are slower to move than so few numbers
+        copy_numbers(to, source, rows, 2)
+    elif columns == 3:
+        copy_numbers(to, source, rows, 3)
+    elif to.column_step == 1 and source.column_step == 1:
         for r in range(rows):
             copy_row(to.data + r * to.row_step, source.data + r * source.row_step, columns)
     elif to.column_step == 1 and source.column_step == 0:
@@ -87,10 +101,7 @@ cdef void copy_plane(Plane to, Plane source, Py_ssize_t rows, Py_ssize_t columns
             rows, columns = columns, rows
             to.row_step, to.column_step = to.column_step, to.row_step
             source.row_step, source.column_step = source.column_step, source.row_step
-        for r in range(rows):
-            for c in range(columns):
-                to.data[r * to.row_step + c * to.column_step] = source.data[
-                    r * source.row_step + c * source.column_step]
+        copy_numbers(to, source, rows, columns)
 
 
 cdef enum:

@@ -1,117 +1,108 @@
-# Depthwise convolution with the usual square filters. With so few products for each number read,
-# even one copy to a band would show. So a strip of a few output rows slides along the input itself:
-# each column is loaded once and added to every window that covers it, and the oldest window leaves.
+# Depthwise convolution. With so few products for each number read, even one copy to a band would
+# show. So a tile of neighbouring windows reads the input in place, through a table of pointers in
+# which the padding points at zeros, and loads each pixel once for all the windows that cover it.
+
+from cpython.pyport cimport PY_SSIZE_T_MAX as NOWHERE
 
 cdef enum:
     MAX_SIDE = 7
-    MAX_STRIP = 4  # output rows
-    MAX_UNDER = 11  # input rows
+    MAX_STRIP = 8  # output rows, and output columns
+    MAX_UNDER = 24  # input rows, and input columns
+    STRIP_CHANNELS = 64  # so that the rows that tiles share, and the weights, stay in L1
 
-#: The filter's side and its strides, down and across.
-depthwise_windows = {(3, 1, 1), (3, 2, 2), (3, 2, 1), (5, 1, 1), (5, 2, 2), (5, 2, 1), (7, 1, 1)}
+#: The filter's width and its stride across.
+depthwise_windows = {(3, 1), (3, 2), (5, 1), (5, 2), (7, 1)}
 
 
-cdef inline int tallest_strip(int side, int across) noexcept nogil:
-    """Each row takes a register for each open window, and one for a pixel."""
-    return min(MAX_STRIP, (8 * TILE_VECTORS - 2) // (ceil_div(side, across) + 1))
+ctypedef const real* Pointer
 
 
 cdef struct Strip:
-    # A few rows of one vector of channels. Under dilation they lie `apart`, as do the columns of
-    # each pass, and then meet each other as they would without it.
-    const real* under[MAX_UNDER]
+    # Tiles, one below the other. Under dilation their pixels lie as far apart as the filter's taps,
+    # and then meet each other as they would without it.
+    Pointer[MAX_UNDER * MAX_UNDER] under
+    Py_ssize_t[MAX_STRIP] targets
     const real* weights
-    Py_ssize_t left, columns, apart
-    Py_ssize_t width, pixel_step, weight_step, out_row_step, out_pixel_step
+    Py_ssize_t rows, down, filter_rows, weight_step, out_row_step
+    Py_ssize_t first, last  # channels at which a vector starts
     Epilogue epilogue
 
 
-cdef inline void slide(int side, int down, int across, int rows, const Strip* strip) noexcept nogil:
-    cdef vec[MAX_SIDE * MAX_STRIP] sums  # [age, row]
-    cdef vec[MAX_SIDE * MAX_SIDE] weights
-    cdef vec[MAX_STRIP] done
-    cdef Py_ssize_t[MAX_STRIP] targets
-    cdef Epilogue epilogue = strip.epilogue
-    cdef vec bias = bias_at(&epilogue, 0, LANES)
-    cdef int oldest = ceil_div(side, across) - 1, r, i
-    cdef Py_ssize_t apart = strip.apart, phase, offset, leaving
-    cdef Py_ssize_t step = apart * strip.pixel_step, out_step = apart * strip.out_pixel_step
-    for phase in range(min(apart, strip.columns)):
-        for i in range(side * side):
-            weights[i] = load(strip.weights + i * strip.weight_step)
-        for r in range(rows):
-            targets[r] = r * strip.out_row_step + phase * strip.out_pixel_step
-        for i in range((oldest + 1) * rows):
-            sums[i] = splat(0)
-        offset, leaving = (strip.left + phase) * strip.pixel_step, phase - oldest * apart
-        while leaving < strip.columns:
-            for i in range(oldest * rows):
-                sums[(oldest + 1) * rows - 1 - i] = sums[oldest * rows - 1 - i]
-            for r in range(rows):
-                sums[r] = splat(0)
-            add_column(side, down, across, rows, 0, sums, weights, strip, offset)
-            if across == 2:
-                add_column(side, down, across, rows, 1, sums, weights, strip, offset + step)
-            if leaving >= 0:
-                for r in range(rows):
-                    done[r] = sums[oldest * rows + r] + bias
-                finish_tile(rows, 1, False, True, done, &epilogue, targets, LANES)
-                store_tile(rows, 1, False, done, epilogue.out, targets, LANES)
-                for r in range(rows):
-                    targets[r] += out_step
-            offset, leaving = offset + across * step, leaving + apart
+cdef inline void add_row(int side, int across, int columns, vec* sums, const Pointer* under,
+                         Py_ssize_t channel, const real* weights, Py_ssize_t step) noexcept nogil:
+    cdef vec[MAX_SIDE] taps
+    cdef vec pixel
+    cdef int c, tap
+    for tap in range(side):
+        taps[tap] = load(weights + tap * step)
+    for c in range((columns - 1) * across + side):
+        pixel = load(under[c] + channel)
+        for tap in range(side):
+            if (c - tap) % across == 0 and 0 <= c - tap < columns * across:
+                sums[(c - tap) // across] = madd(pixel, taps[tap], sums[(c - tap) // across])
 
 
-cdef inline void add_column(int side, int down, int across, int rows, int tap, vec* sums,
-                            const vec* weights, const Strip* strip,
-                            Py_ssize_t offset) noexcept nogil:
-    """The column is the newest window's `tap`, and lies a stride further into each older one."""
-    cdef vec[MAX_UNDER] pixels
-    cdef const real* place
-    cdef vec weight
-    cdef int i, age, r
-    if <size_t>offset >= <size_t>strip.width:  # in the padding
-        return
-    for i in range(side):
-        for r in range(rows):
-            if i < down or r == rows - 1:  # or else the row below has loaded it
-                pixels[r * down + i] = load_once(strip.under[r * down + i] + offset)
-        for age in range(ceil_div(side, across)):
-            if age * across + tap >= side:
-                continue
-            place = <real*>&weights[i * side + age * across + tap]
-            weight = load(place) if side == 3 else load_once(place)  # more would displace the sums
-            for r in range(rows):
-                sums[age * rows + r] = madd(pixels[r * down + i], weight, sums[age * rows + r])
+cdef inline void run_tiles(int side, int across, int columns, const Strip* strip) noexcept nogil:
+    """Channels change fastest, so memory is read in order and each cache line is used at once."""
+    cdef vec[MAX_STRIP] sums, done
+    cdef const Epilogue* epilogue = &strip.epilogue
+    cdef const Pointer* top = strip.under
+    cdef const Pointer* under
+    cdef const real* weights
+    cdef Py_ssize_t _, channel, start = 0, step = strip.weight_step, last = strip.last
+    cdef Py_ssize_t window = strip.filter_rows * MAX_UNDER
+    cdef vec bias
+    cdef int c
+    for _ in range(strip.rows):
+        channel = strip.first
+        while True:
+            for c in range(columns):
+                sums[c] = splat(0)
+            under, weights = top, strip.weights + channel
+            while True:
+                add_row(side, across, columns, sums, under, channel, weights, step)
+                under, weights = under + MAX_UNDER, weights + side * step
+                if under == top + window:
+                    break
+            bias = load(epilogue.bias + channel) if epilogue.bias else splat(0)
+            for c in range(columns):
+                done[c] = sums[c] + bias
+            finish_tile(columns, 1, True, done, epilogue, start + channel, strip.targets, LANES)
+            store_tile(columns, 1, True, done, epilogue.out + start + channel, strip.targets, LANES)
+            if channel == last:
+                break
+            channel = min(channel + LANES, last)  # the last vector overlaps the one before
+        top, start = top + strip.down * MAX_UNDER, start + strip.out_row_step
 
 
-cdef inline void slide_rows(int side, int down, int across, int rows,
-                            const Strip* strip) noexcept nogil:
-    if rows == 4 and tallest_strip(side, across) >= 4:
-        slide(side, down, across, 4, strip)
-    elif rows == 3 and tallest_strip(side, across) >= 3:
-        slide(side, down, across, 3, strip)
-    elif rows == 2 and tallest_strip(side, across) >= 2:
-        slide(side, down, across, 2, strip)
+cdef inline int tile_width(Py_ssize_t left) noexcept nogil:
+    """That of the next tile, among those that are built, so that few columns are wasted."""
+    cdef Py_ssize_t even = ceil_div(left, ceil_div(left, MAX_STRIP))
+    return 8 if even == 8 else 7 if even > 5 else 5 if even > 2 else 2
+
+
+cdef inline void run_width(int side, int across, int columns, const Strip* strip) noexcept nogil:
+    if columns == 8:
+        run_tiles(side, across, 8, strip)
+    elif columns == 7:
+        run_tiles(side, across, 7, strip)
+    elif columns == 5:
+        run_tiles(side, across, 5, strip)
     else:
-        slide(side, down, across, 1, strip)
+        run_tiles(side, across, 2, strip)
 
 
-cdef void slide_any(int side, int down, int across, int rows, const Strip* strip) noexcept nogil:
-    if side == 3 and down == 1:
-        slide_rows(3, 1, 1, rows, strip)
-    elif side == 3 and across == 2:
-        slide_rows(3, 2, 2, rows, strip)
+cdef void run_strip(int side, int across, int columns, const Strip* strip) noexcept nogil:
+    if side == 3 and across == 1:
+        run_width(3, 1, columns, strip)
     elif side == 3:
-        slide_rows(3, 2, 1, rows, strip)
-    elif side == 5 and down == 1:
-        slide_rows(5, 1, 1, rows, strip)
-    elif side == 5 and across == 2:
-        slide_rows(5, 2, 2, rows, strip)
+        run_width(3, 2, columns, strip)
+    elif side == 5 and across == 1:
+        run_width(5, 1, columns, strip)
     elif side == 5:
-        slide_rows(5, 2, 1, rows, strip)
+        run_width(5, 2, columns, strip)
     else:
-        slide_rows(7, 1, 1, rows, strip)
+        run_width(7, 1, columns, strip)
 
 
 @cython.final
@@ -124,7 +115,7 @@ cdef class Depthwise(Kernel):
     cdef Image x, out
     cdef Axis down, across
     cdef const real* weights
-    cdef real[::1] zeros  # a row of the padding
+    cdef real[::1] zeros  # a pixel of the padding
     cdef Epilogue epilogue
     cdef Grid grid
     cdef Py_ssize_t splits
@@ -133,58 +124,71 @@ cdef class Depthwise(Kernel):
         self.x, self.out, self.weights = channels_last(x), channels_last(out), &weights[0, 0]
         self.epilogue = epilogue_of(out, epilogue)
         self.down, self.across = axis_of(window, 0), axis_of(window, 1)
-        (side, other_side), strides, dilation, _ = window
-        require(side == other_side and (side, *strides) in depthwise_windows
-                and (1, 1) in (strides, dilation), "a window that is built")
+        require((self.across.kernel, self.across.stride) in depthwise_windows
+                and self.down.kernel <= MAX_SIDE and self.down.stride <= 2,
+                "a window that is built")
         require(x.shape[::3] == out.shape[::3] and 0 < splits <= x.shape[3] // LANES
-                and (weights.shape[0], weights.shape[1]) == (side * side, x.shape[3]),
+                and (weights.shape[0], weights.shape[1]) == (np.prod(window[0]), x.shape[3]),
                 "a filter for each channel")
-        require(is_usual(self.epilogue.activation) and not self.epilogue.pooling, "less epilogue")
-        self.x.pixel_step = self.x.pixel_step if self.x.width > 1 else 1
-        require(self.x.pixel_step > 0, "columns in order")
-        self.zeros = np.zeros(self.x.width * self.x.pixel_step + LANES, x.dtype)
+        require(not self.epilogue.pooling, "no pooling")
+        self.zeros = np.zeros(self.x.channels, x.dtype)
         self.grid = grid_of(self.out.count, self.out.height, self.out.width, block)
         self.splits, self.tasks = splits, self.grid.blocks * splits
 
     cdef void run(self, Py_ssize_t task, const Frame* frame) noexcept nogil:
-        cdef Block block = block_at(&self.grid, task % self.grid.blocks), part
-        cdef Py_ssize_t tallest = tallest_strip(self.down.kernel, self.across.stride)
-        cdef Py_ssize_t apart = self.down.dilation, phase, rows, strips, index, first
-        part = block
+        cdef Block block = block_at(&self.grid, task % self.grid.blocks), part = block
+        cdef Py_ssize_t split = task // self.grid.blocks, vectors = self.x.channels // LANES
+        cdef Py_ssize_t first = share(vectors, split, self.splits) * LANES
+        cdef Py_ssize_t end = (share(vectors, split + 1, self.splits) * LANES
+                               if split + 1 < self.splits else self.x.channels)
+        cdef Py_ssize_t apart = self.down.dilation, phase, left
+        cdef const real* x = locate(frame, self.x.data)
+        cdef Strip strip
+        strip.weights, strip.weight_step = locate(frame, self.weights), self.x.channels
+        strip.down, strip.filter_rows = self.down.stride, self.down.kernel
+        strip.out_row_step = apart * self.out.row_step
+        strip.epilogue = located(self.epilogue, frame)
         for part.image in range(block.image, block.image + block.images):
             for phase in range(min(apart, block.rows)):
-                rows = ceil_div(block.rows - phase, apart)
-                strips = ceil_div(rows, tallest)
-                for index in range(strips):
-                    first = share(rows, index, strips)
-                    part.row = block.row + phase + first * apart
-                    part.rows = share(rows, index + 1, strips) - first
-                    self.run_strips(part, task // self.grid.blocks, frame)
+                part.row, left = block.row + phase, ceil_div(block.rows - phase, apart)
+                while left > 0:
+                    strip.rows = min(left, MAX_STRIP)
+                    self.run_rows(&strip, part, x + part.image * self.x.image_step, first, end)
+                    part.row, left = part.row + MAX_STRIP * apart, left - MAX_STRIP
 
-    cdef void run_strips(self, Block block, Py_ssize_t split, const Frame* frame) noexcept nogil:
-        """Slide along the rows of a block, which lie a dilation apart."""
-        cdef const real* x = locate(frame, self.x.data) + block.image * self.x.image_step
-        cdef const real* weights = locate(frame, self.weights)
-        cdef Epilogue epilogue = shifted(
-            located(self.epilogue, frame),
-            pixel_offset(&self.out, block.image, block.row, block.column), 0)
-        cdef Py_ssize_t channels = self.x.channels
-        cdef Py_ssize_t top = block.row * self.down.stride - self.down.before
-        cdef Py_ssize_t channel = share(channels // LANES, split, self.splits) * LANES
-        cdef Py_ssize_t end = share(channels // LANES, split + 1, self.splits) * LANES
-        cdef Py_ssize_t row, i
-        cdef Strip strip
-        strip.left = block.column * self.across.stride - self.across.before
-        strip.columns, strip.apart = block.columns, self.across.dilation
-        strip.pixel_step, strip.width = self.x.pixel_step, self.x.width * self.x.pixel_step
-        strip.out_row_step = self.down.dilation * self.out.row_step
-        strip.out_pixel_step, strip.weight_step = self.out.pixel_step, channels
-        while channel < (end if split + 1 < self.splits else channels):
-            channel = min(channel, channels - LANES)  # the last vector overlaps the one before
-            for i in range((block.rows - 1) * self.down.stride + self.down.kernel):
-                row = top + i * self.down.dilation
-                strip.under[i] = (x + row * self.x.row_step + channel
-                                  if 0 <= row < self.x.height else &self.zeros[0])
-            strip.weights, strip.epilogue = weights + channel, shifted(epilogue, 0, channel)
-            slide_any(self.down.kernel, self.down.stride, self.across.stride, block.rows, &strip)
-            channel += LANES
+    cdef void run_rows(self, Strip* strip, Block block, const real* x, Py_ssize_t first,
+                       Py_ssize_t end) noexcept nogil:
+        """Run strips from the block's first row down, all the way across it, for some channels."""
+        cdef Py_ssize_t apart = self.across.dilation, phase, column, left, c, chunk
+        cdef int columns
+        for phase in range(min(apart, block.columns)):
+            column, left = block.column + phase, ceil_div(block.columns - phase, apart)
+            while left > 0:
+                columns = tile_width(left)
+                for c in range(columns):
+                    strip.targets[c] = (pixel_offset(&self.out, block.image, block.row,
+                                                     column + c * apart) if c < left else -1)
+                self.list_under(strip, x, block.row, column, columns)
+                for chunk in range(ceil_div(end - first, STRIP_CHANNELS)):
+                    strip.last = min(first + (chunk + 1) * STRIP_CHANNELS, end) - LANES
+                    strip.first = min(first + chunk * STRIP_CHANNELS, strip.last)
+                    run_strip(self.across.kernel, self.across.stride, columns, strip)
+                column, left = column + columns * apart, left - columns
+
+    cdef inline void list_under(self, Strip* strip, const real* x, Py_ssize_t row,
+                                Py_ssize_t column, int columns) noexcept nogil:
+        cdef Py_ssize_t width = (columns - 1) * self.across.stride + self.across.kernel, r, c
+        cdef Py_ssize_t[MAX_UNDER] places
+        cdef Pointer zeros = &self.zeros[0], start
+        row = row * self.down.stride - self.down.before
+        column = column * self.across.stride - self.across.before
+        width = round_up(width, 4)  # so that the rows are filled in whole vectors
+        for c in range(width):
+            places[c] = column * self.x.pixel_step if 0 <= column < self.x.width else NOWHERE
+            column += self.across.dilation
+        for r in range((strip.rows - 1) * self.down.stride + self.down.kernel):
+            start = x + row * self.x.row_step if 0 <= row < self.x.height else NULL
+            for c in range(width):
+                strip.under[r * MAX_UNDER + c] = (
+                    start + places[c] if start != NULL and places[c] != NOWHERE else zeros)
+            row += self.down.dilation

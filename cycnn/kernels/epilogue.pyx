@@ -85,28 +85,23 @@ cdef inline bint activate_if(Opcode known, int count, vec* sums,
     return True
 
 
-cdef inline bint is_usual(Opcode activation) noexcept nogil:
-    """Whether `finish_tile` applies it in registers."""
-    return activation in (NOTHING, CLAMP, SILU, HARD_SWISH, LEAKY_RELU)
-
-
-cdef inline void finish_tile(int rows, int vectors, bint gaps, bint usual, vec* sums,
-                             const Epilogue* epilogue, const Py_ssize_t* targets,
+cdef inline void finish_tile(int rows, int vectors, bint gaps, vec* sums, const Epilogue* epilogue,
+                             Py_ssize_t offset, const Py_ssize_t* targets,
                              int last_lanes) noexcept nogil:
-    """Apply the addend, the activation and the gate. If that is `usual`, nothing is called."""
+    """Apply the addend, the activation and the gate."""
     cdef const real* addend = epilogue.addend
     cdef const real* gate = epilogue.gate
     cdef real[MAX_SUMS * LANES] spilled
     cdef int i, count = rows * vectors
     if addend:
         for i in range(count):
-            sums[i] = sums[i] + beside(addend, i, vectors, gaps, targets, last_lanes)
+            sums[i] = sums[i] + beside(addend + offset, i, vectors, gaps, targets, last_lanes)
     if epilogue.activation == CLAMP:
         clamp_tile(count, sums, epilogue)
-    elif epilogue.activation and not ((usual or sizeof(real) == 4) and (
+    elif epilogue.activation and not (sizeof(real) == 4 and (
             activate_if(SILU, count, sums, epilogue)
             or activate_if(HARD_SWISH, count, sums, epilogue)
-            or activate_if(LEAKY_RELU, count, sums, epilogue) or usual)):
+            or activate_if(LEAKY_RELU, count, sums, epilogue))):
         # A copy goes to the shared loop: were `sums` passed, it could not live in registers.
         for i in range(count):
             store(spilled + i * LANES, sums[i])
@@ -115,8 +110,8 @@ cdef inline void finish_tile(int rows, int vectors, bint gaps, bint usual, vec* 
             sums[i] = load(spilled + i * LANES)
     if gate:
         for i in range(count):
-            sums[i] = if_less(splat(0), beside(gate, i, vectors, gaps, targets, last_lanes),
-                              sums[i], splat(0))
+            sums[i] = if_less(splat(0), beside(gate + offset, i, vectors, gaps, targets,
+                                               last_lanes), sums[i], splat(0))
 
 
 cdef inline void emit(int rows, int vectors, bint gaps, vec* sums, const Epilogue* epilogue,
@@ -134,7 +129,7 @@ cdef inline void emit(int rows, int vectors, bint gaps, vec* sums, const Epilogu
             clamp_tile(rows // 4 * vectors, sums, epilogue)
         store_tile(rows // 4, vectors, gaps, sums, out, targets, last_lanes)
         return
-    finish_tile(rows, vectors, gaps, False, sums, epilogue, targets, last_lanes)
+    finish_tile(rows, vectors, gaps, sums, epilogue, 0, targets, last_lanes)
     if rows % 4 == 0 and epilogue.pooling:
         pool_tile(rows, vectors, epilogue.pooling, sums)
         store_tile(rows // 4, vectors, gaps, sums, out, targets, last_lanes)

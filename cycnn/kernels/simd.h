@@ -76,6 +76,9 @@ PRIMITIVE void store(real *p, vec v) { *(unaligned_vec *)p = v; }
 PRIMITIVE vec lane_numbers(void) { return (vec){EACH_LANE()}; }
 PRIMITIVE vec absolute(vec x) { return (vec)((mask)x & ~(mask)splat(-0.0)); }
 
+/* A count that the compiler cannot see, so that its loop stays rolled. */
+PRIMITIVE int rolled(volatile int count) { return count; }
+
 /* a * b + c. Builds turn contraction off, so every copy of a formula rounds alike. */
 PRIMITIVE vec madd(vec a, vec b, vec c) {
 #if defined(X86) && defined(__FMA__)
@@ -115,8 +118,10 @@ PRIMITIVE vec square_root(vec x) { return NEON(vsqrt)(x); }
 PRIMITIVE vec larger(vec a, vec b) {
 #ifdef NEON
     return at_least(a, b);
-#else
+#elif defined(__AVX512F__)
     return if_equal(b, b, at_least(a, b), b);
+#else
+    return (vec)((mask)at_least(a, b) | (b != b)); /* all ones is a NaN */
 #endif
 }
 
@@ -140,8 +145,14 @@ PRIMITIVE vec fraction(vec x) { return X86(reduce)(x, _MM_FROUND_TO_NEG_INF | _M
 PRIMITIVE vec scaled_by_whole(vec v, vec x) { return X86(scalef)(v, x); }
 #else
 #define IN_RANGE(x) at_most(at_least(x, splat(0.5 - EXPONENT_BIAS)), splat(1.5 + EXPONENT_BIAS))
+#if defined(__AVX2__)
+PRIMITIVE vec whole_part(vec x) { return X86(floor)(IN_RANGE(x)); }
+#elif defined(NEON)
+PRIMITIVE vec whole_part(vec x) { return NEON(vrndm)(IN_RANGE(x)); }
+#else
 #define ROUNDER splat(1.5 * (1LL << MANTISSA_BITS))
 PRIMITIVE vec whole_part(vec x) { return IN_RANGE(x) - splat(0.5) + ROUNDER - ROUNDER; }
+#endif
 PRIMITIVE vec fraction(vec x) { return IN_RANGE(x) - whole_part(x); }
 PRIMITIVE vec scaled_by_whole(vec v, vec x) { return v * power_of_two(whole_part(x)); }
 #endif
@@ -183,9 +194,14 @@ PRIMITIVE vec splat_run(const real *p, int n) {
 PRIMITIVE vec load_some(const real *p, int n) { return X86(maskz_loadu)((1u << n) - 1, p); }
 PRIMITIVE void store_some(real *p, vec v, int n) { X86(mask_storeu)(p, (1u << n) - 1, v); }
 #else
-static __attribute__((noinline, unused)) void copy_few(real *to, const real *from, int n) {
-    for (int part = LANES / 2; part; part /= 2)
-        if (n & part) memcpy(to, from, part * sizeof(real)), to += part, from += part;
+static __attribute__((noinline, unused)) void store_few(real *p, vec v, int n) {
+    for (int part = LANES / 2; part; part /= 2) {
+        if (!(n & part)) continue;
+        memcpy(p, &v, part * sizeof(real));
+        p += part;
+#define LATER_LANE(i) v[(i + part) % LANES]
+        v = (vec){EACH_LANE(LATER_LANE)};
+    }
 }
 PRIMITIVE vec load_some(const real *p, int n) {
     if (__builtin_expect(n == LANES, 1)) return load(p);
@@ -198,8 +214,7 @@ PRIMITIVE vec load_some(const real *p, int n) {
 }
 PRIMITIVE void store_some(real *p, vec v, int n) {
     if (__builtin_expect(n == LANES, 1)) return store(p, v);
-    vec spilled = v;
-    copy_few(p, (const real *)&spilled, n);
+    store_few(p, v, n);
 }
 #endif
 

@@ -9,6 +9,7 @@ cdef extern from "simd.h" nogil:
 
     vec splat(real x)
     vec load(const real* p)
+    int rolled(int count)
     vec load_once(const real* p)
     void store(real* p, vec v)
     vec load_some(const real* p, int lanes)

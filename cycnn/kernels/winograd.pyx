@@ -23,10 +23,11 @@ cdef inline Py_ssize_t tile_start(Py_ssize_t tile, Py_ssize_t m, Py_ssize_t apar
 
 cdef inline void spread_tiles(int n, int size, Image x, const Sweep* sweep, Py_ssize_t top,
                               Py_ssize_t left, Block block, real* to, Spread layout) noexcept nogil:
-    """A tile that overlaps the padding, or the last channel, is first copied among zeros."""
+    """A tile that overlaps the padding, or the end of a row, is first copied among zeros."""
     cdef real[MAX_POINTS * MAX_POINTS * LANES] padded
     cdef Py_ssize_t m = sweep.down.stride, apart = sweep.down.dilation
     cdef Py_ssize_t image, row, column, v, r, c, row_step, pixel_step, last = (size - 1) * apart
+    cdef Py_ssize_t beyond  # numbers in the row, which the unused lanes of a last vector may read
     cdef const real* source
     cdef bint inside
     cdef int lanes
@@ -36,13 +37,14 @@ cdef inline void spread_tiles(int n, int size, Image x, const Sweep* sweep, Py_s
             for column in range(block.column, block.column + block.columns):
                 c = left + tile_start(column, m, apart)
                 inside = 0 <= r < x.height - last and 0 <= c < x.width - last
+                beyond = max(x.width - 1 - c - last, 0) * x.pixel_step
                 for v in range(0 if inside else size * size):
                     store(padded + v * LANES, splat(0))
                 for v in range(ceil_div(x.channels, LANES)):
                     source = x.data + pixel_offset(&x, image, r, c) + v * LANES
                     row_step, pixel_step = apart * x.row_step, apart * x.pixel_step
                     lanes = min(x.channels - v * LANES, LANES)
-                    if not inside or lanes < LANES:
+                    if not inside or lanes + beyond < LANES:
                         copy_inside(padded, size, source, &x, r, c, apart, lanes)
                         source, row_step, pixel_step = padded, size * LANES, LANES
                     spread_tile(n, size, source, row_step, pixel_step, to + v * LANES,

@@ -108,23 +108,27 @@ cdef inline void gradient_line(int n, int m, const real* source, Py_ssize_t step
     store(to + (n - 1) * to_step, dy[m - 1])
 
 
+cdef inline void spread_line(int n, int size, const real* source, Py_ssize_t step, real* to,
+                             Py_ssize_t to_step) noexcept nogil:
+    if size == n:
+        input_line(n, source, step, to, to_step)
+    else:
+        gradient_line(n, size, source, step, to, to_step)
+
+
 cdef inline void spread_tile(int n, int size, const real* source, Py_ssize_t row_step,
                              Py_ssize_t pixel_step, real* to, Py_ssize_t point_step) noexcept nogil:
     """Take a square of inputs (`size` is n) or of output gradients (it is m) to n x n points."""
     cdef vec[MAX_POINTS * MAX_POINTS] turned
     cdef real* middle = <real*>turned
-    cdef int i
-    for i in range(size):
-        if size == n:
-            input_line(n, source + i * pixel_step, row_step, middle + i * LANES, n * LANES)
-        else:
-            gradient_line(n, size, source + i * pixel_step, row_step, middle + i * LANES, n * LANES)
-    for i in range(n):
-        if size == n:
-            input_line(n, middle + i * n * LANES, LANES, to + i * n * point_step, point_step)
-        else:
-            gradient_line(n, size, middle + i * n * LANES, LANES, to + i * n * point_step,
-                          point_step)
+    cdef int _
+    for _ in range(rolled(size)):  # unrolled, each address would be worked out ahead and spilled
+        spread_line(n, size, source, row_step, middle, n * LANES)
+        source, middle = source + pixel_step, middle + LANES
+    middle = <real*>turned
+    for _ in range(rolled(n)):
+        spread_line(n, size, middle, LANES, to, point_step)
+        middle, to = middle + n * LANES, to + n * point_step
 
 
 cdef inline void gather_tile(int n, int m, const real* source, Py_ssize_t point_step,

@@ -12,7 +12,6 @@ from cycnn.plan import Builder, View
 from cycnn.plan.views import Order
 
 _NO_ACTIVATION = ("NOTHING", 0.0, 0.0)
-_USUAL_ACTIVATIONS = ("NOTHING", "CLAMP", "SILU", "HARD_SWISH", "LEAKY_RELU")
 
 
 class Epilogue(NamedTuple):
@@ -27,11 +26,6 @@ class Epilogue(NamedTuple):
     @property
     def pools(self) -> bool:
         return self.pooling != "NO_POOL"
-
-    @property
-    def usual(self) -> bool:
-        """Whether it treats each pixel alone, with an activation that stays in registers."""
-        return not self.pools and self.activation[0] in _USUAL_ACTIVATIONS
 
 
 class Dense(Op):

@@ -54,11 +54,12 @@ def test_depthwise_with_each_unrolled_filter_inside_and_at_the_edges(lanes, dtyp
         conv((1, channels, 15, 29), channels, kernel, groups=channels, dtype=dtype, **options)
 
 
-@pytest.mark.parametrize("kernel", [3, 5, 7])
-def test_depthwise_with_every_height_of_strip_and_shares_of_the_channels(lanes, dtype, kernel):
-    windows = [(1, 1), (1, (3, 2))] + [(2, 1), ((2, 1), 1)] * (kernel < 7)
-    for (stride, dilation), height in itertools.product(windows, [1, 2, 3, 4, 6, 9]):
-        channels, width = (1 + height % 4 * 4) * lanes + height % 3, [1, 5, 70][height % 3]
+@pytest.mark.parametrize("kernel", [3, 5, 7, (2, 3), (1, 5)])
+def test_depthwise_with_every_size_of_strip_and_shares_of_the_channels(lanes, dtype, kernel):
+    windows = [(1, 1), (1, (3, 2)), ((2, 1), 1)] + [(2, 1), ((1, 2), (2, 3))] * (kernel != 7)
+    sizes = [(1, 1), (2, 3), (3, 13), (4, 6), (8, 16), (9, 70), (35, 9)]
+    for (stride, dilation), (height, width) in itertools.product(windows, sizes):
+        channels = 131 if height in (2, 9) else (1 + height % 4 * 4) * lanes + height % 3
         options = {"stride": stride, "dilation": dilation, "padding": "same", "threads": 3}
         x = (1, channels, height, width)
         kernels = conv(

@@ -28,13 +28,7 @@ EPILOGUES = {
     **{name: lambda F, y, r, a, b, name=name: getattr(F, name)(y * 3) for name in ACTIVATIONS},
 }
 
-DEPTHWISE_LEAVES = {
-    **{name: ["Pool"] for name in ("max pooling", "average pooling", "negative maximum")},
-    **{
-        name: ["Pointwise"]
-        for name in ("shifted residual", "sigmoid", "tanh", "gelu", "hardsigmoid")
-    },
-}
+POOLED = "max pooling", "average pooling", "negative maximum"
 
 #: Each of these resembles something that fuses, and would be wrong if it did so blindly.
 TRAPS = {
@@ -81,7 +75,7 @@ def test_each_epilogue_fuses_into_each_kernel(algorithm, isa, dtype):
     for name, epilogue in EPILOGUES.items():
         with described(name):
             kernels = check_after_conv(epilogue, algorithm, dtype=dtype, gradients=False)
-            apart = DEPTHWISE_LEAVES.get(name, []) if algorithm == "depthwise" else []
+            apart = ["Pool"] if algorithm == "depthwise" and name in POOLED else []
             assert [k for k in kernels if k != "Copy"] == [ALGORITHMS[algorithm][2], *apart]
 
 

@@ -1,4 +1,4 @@
-"""Depthwise convolution with the usual square filters."""
+"""Depthwise convolution with the usual filters."""
 
 import math
 
@@ -9,16 +9,15 @@ from cycnn.ops.conv.sliding import Sliding
 from cycnn.ops.epilogue import Epilogue
 from cycnn.plan import CHANNELS_LAST, Builder, View
 from cycnn.plan.bands import band_rows
-from cycnn.plan.blocks import ceil_div, cut, even_part, round_up
+from cycnn.plan.blocks import ceil_div, cut, even_part
 
 
-def slides(problem: Problem) -> bool:
+def is_built(problem: Problem) -> bool:
     """Whether the kernel is built for this problem. The direct one takes any other."""
     build = kernels.build_for(problem.dtype)
-    (rows, columns), stride, dilation = problem.window[:3]
-    built = rows == columns and (rows, *stride) in build.depthwise_windows
-    wide = problem.depthwise and problem.inputs >= build.lanes
-    return bool(built and wide and (1, 1) in (stride, dilation))
+    (rows, columns), (down, across) = problem.window[:2]
+    built = (columns, across) in build.depthwise_windows and rows <= 7 and down <= 2
+    return bool(built and problem.depthwise and problem.inputs >= build.lanes)
 
 
 def convolve(
@@ -33,8 +32,6 @@ class Depthwise(Sliding):
         x, weights = node.inputs[:2]
         problem = Problem.of(x, self.window, self.groups, self.outputs)
         source = builder.read(x, CHANNELS_LAST)
-        if source.strides[3] <= 0:
-            source = builder.read(x, CHANNELS_LAST, dense=True)
         out, arguments = self.operands(node, builder, CHANNELS_LAST, source)
         arguments[1] = builder.read(weights, (0, 1), dense=True)
         vectors, rows = self.outputs // builder.kernels.lanes, (problem.batch, problem.height, 1)
@@ -42,10 +39,11 @@ class Depthwise(Sliding):
         # The layers around it share out their pixels too, unless those are few.
         splits = min(threads, vectors) if math.prod(rows) < 6 * threads else 1
         down, across = self.window.dilation
-        band = round_up(ceil_div(band_rows(arguments[0]), self.window.stride[0]), 4 * down)
+        band = max(ceil_div(band_rows(arguments[0]), self.window.stride[0]), 6 * down)
         each = ceil_div(math.prod(rows) * splits, threads)
-        images, height, _ = cut(rows, each if each < 3 * band else band)
-        height = height if each < 3 * band else round_up(height, 4 * down)
+        images, height, _ = cut(rows, each if each < 2 * band else band)
+        if height < each < problem.height:  # as many bands for each thread
+            height = even_part(each, band)
         block = images, height, even_part(problem.width, 64 * across)
         bands = self.bands(arguments, block) if splits == 1 else None
         builder.step("Depthwise", *arguments, self.window[:4], block, splits, bands=bands)

@@ -66,11 +66,11 @@ class Conv(Sliding):
 
     def absorb(self, node: Value, consumer: Value) -> Value | None:
         fused = super().absorb(node, consumer)
-        if fused is None or not isinstance(fused.op, Conv) or fused.op.epilogue.usual:
+        if fused is None or not isinstance(fused.op, Conv) or not fused.op.epilogue.pools:
             return fused
         # The depthwise kernel and a pass of its own beat the kernel that could do both.
         problem = Problem.of(node.inputs[0], self.window, self.groups, self.outputs)
-        return None if depthwise.slides(problem) else fused
+        return None if depthwise.is_built(problem) else fused
 
     def specialise(self, node: Value) -> Value:
         x, weights, *extras = node.inputs
@@ -81,7 +81,7 @@ class Conv(Sliding):
         problem = problem._replace(folds=weights.fixed or math.prod(problem.pixels) >= 4096)
         if is_narrow(problem) and not self.epilogue.pools:
             return narrow.convolve(problem, self.epilogue, x, weights, *extras)
-        if depthwise.slides(problem) and self.epilogue.usual:
+        if depthwise.is_built(problem) and not self.epilogue.pools:
             return depthwise.convolve(problem, self.epilogue, x, weights, *extras)
         if is_stencil(problem):
             return stencil.convolve(problem, self.epilogue, x, weights, *extras)
