@@ -7,7 +7,7 @@ import numpy as np
 
 from benchmarks import cache, contest, models, report
 from benchmarks.options import Options
-from benchmarks.results import BASELINE, OURS, Result
+from benchmarks.results import BASELINE, OURS, Entry, Result
 from benchmarks.suites import inference
 from benchmarks.worker import Job
 
@@ -80,6 +80,14 @@ def run(names: list[str], options: Options) -> Iterator[Result]:
     return contest.hold(cases, options)
 
 
+def _start_row(result: Result) -> list[str]:
+    def cost(entry: Entry) -> str:
+        return f"{report.duration(entry.time)}, {report.megabytes(entry.memory.largest_child)}"
+
+    costs = [report.cell(result, engine, cost) for engine in ANSWERS]
+    return [STARTS[result.name], *costs, report.versus(result)[-1]]
+
+
 def _replan_row(result: Result) -> list[str]:
     planning = "-"
     if result.ratios(BASELINE):
@@ -92,8 +100,8 @@ def tables(results: list[Result]) -> dict[str, str]:
     return {
         "startup": report.listing(
             [result for result in results if result.name in STARTS],
-            ["network", "cycnn", "peer", "ratio", "peak memory", "ONNX Runtime"],
-            lambda r: [STARTS[r.name], *report.versus(r), *report.peaks(r, "largest_child")],
+            ["network", "cycnn", "ONNX Runtime", "unoptimised", "ratio to the quicker"],
+            _start_row,
         ),
         "replan": report.listing(
             [result for result in results if result.name in REPLANS],

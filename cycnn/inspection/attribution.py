@@ -17,7 +17,6 @@ from cycnn.inspection.inputs import require_model
 from cycnn.inspection.naming import Recorded, look_up, recorded
 from cycnn.nn.calling import signature_of
 from cycnn.ops.activations import SIGMOID
-from cycnn.ops.eager import as_input
 from cycnn.ops.layout import Reshape, Transpose
 from cycnn.ops.pool import Pool
 from cycnn.ops.scores import logits_of
@@ -103,10 +102,9 @@ def _heat_maps(
     asked = None if target is None else _class_of(target, labels)
     found = []
     for picture in x:
-        batch = as_input(picture[None], graph.inputs[0].dtype)
-        odds = classify(batch)[0][0]
+        odds = classify.run([picture[None]])[0][0]
         chosen = int(odds.argmax()) if asked is None else asked
-        (heat,) = locate(batch, np.eye(1, classes, chosen, scores.dtype))
+        (heat,) = locate.run([picture[None], np.eye(1, classes, chosen)])
         if not np.isfinite(heat).all() or not np.isfinite(odds).all():
             raise ModelError("the model's output is not a number")
         heat = heat.clip(0) / (heat.max() if heat.max() > 0 else 1)

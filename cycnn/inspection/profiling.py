@@ -20,9 +20,9 @@ from cycnn.inspection.plotting import plot_steps
 from cycnn.inspection.summaries import shares
 from cycnn.kernels.threads import get_num_threads
 from cycnn.nn.calling import signature_of
-from cycnn.ops.eager import as_input
 from cycnn.plan import Executable, compile_graph, new_workspace
 from cycnn.plan.builder import Step
+from cycnn.plan.executable import as_input
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -141,7 +141,7 @@ def profile(model: nn.Module, *inputs: ArrayLike, repeats: int = 20) -> Profile:
 
 def _time_steps(plan: Executable, inputs: Sequence[np.ndarray], repeats: int) -> list[float]:
     workspace = new_workspace(plan.workspace_size)
-    outputs = plan(*inputs, workspace=workspace)  # packs weights, touches memory
+    outputs = plan.run(inputs, workspace)  # packs weights, touches memory
     arrays = workspace, *inputs, *outputs
     runs = []
     for _ in range(repeats):

@@ -168,41 +168,43 @@ cdef struct Operands:
     Py_ssize_t b_step, c_step
 
 
-cdef inline bint loop_if(Opcode known, Opcode opcode, real* a, int vectors,
+cdef inline bint loop_if(Opcode known, Opcode opcode, real* to, const real* a, Py_ssize_t n,
                          Operands rest) noexcept nogil:
-    cdef int v
+    cdef const real* end = a + n * LANES
     if opcode != known:
         return False
-    for v in range(vectors):
-        store(a + v * LANES, evaluate(known, load(a + v * LANES), load(rest.b + v * rest.b_step),
-                                      load(rest.c + v * rest.c_step)))
+    while a < end:
+        store(to, evaluate(known, load(a), load(rest.b), load(rest.c)))
+        to, a, rest.b, rest.c = to + LANES, a + LANES, rest.b + rest.b_step, rest.c + rest.c_step
     return True
 
 
-cdef void operate(Opcode op, real* a, int n, Operands rest) noexcept nogil:
-    """Apply one operation to `n` vectors in place, in a loop of its own."""
-    <void>(loop_if(SILU, op, a, n, rest)
-           or loop_if(HARD_SWISH, op, a, n, rest)
-           or loop_if(SIGMOID, op, a, n, rest)
-           or loop_if(LEAKY_RELU, op, a, n, rest)
-           or loop_if(DIVIDE, op, a, n, rest)
-           or loop_if(SQRT, op, a, n, rest)
-           or loop_if(EXP, op, a, n, rest)
-           or loop_if(GELU, op, a, n, rest)
-           or loop_if(TANH, op, a, n, rest)
-           or loop_if(ERF, op, a, n, rest)
-           or loop_if(HARD_SIGMOID, op, a, n, rest)
-           or loop_if(MAXIMUM, op, a, n, rest)
-           or loop_if(MINIMUM, op, a, n, rest)
-           or loop_if(LESS, op, a, n, rest)
-           or loop_if(EQUAL, op, a, n, rest)
-           or loop_if(ABSOLUTE, op, a, n, rest)
-           or loop_if(POWER, op, a, n, rest)
-           or loop_if(LOG, op, a, n, rest)
-           or loop_if(ADD, op, a, n, rest)
-           or loop_if(SUBTRACT, op, a, n, rest)
-           or loop_if(MULTIPLY, op, a, n, rest)
-           or loop_if(IF_POSITIVE, op, a, n, rest))
+cdef void operate(Opcode op, real* to, const real* a, Py_ssize_t n, Operands rest) noexcept nogil:
+    """Apply one operation to `n` vectors, in a loop of its own."""
+    <void>(loop_if(SILU, op, to, a, n, rest)
+           or loop_if(HARD_SWISH, op, to, a, n, rest)
+           or loop_if(SIGMOID, op, to, a, n, rest)
+           or loop_if(LEAKY_RELU, op, to, a, n, rest)
+           or loop_if(DIVIDE, op, to, a, n, rest)
+           or loop_if(SQRT, op, to, a, n, rest)
+           or loop_if(EXP, op, to, a, n, rest)
+           or loop_if(GELU, op, to, a, n, rest)
+           or loop_if(TANH, op, to, a, n, rest)
+           or loop_if(ERF, op, to, a, n, rest)
+           or loop_if(HARD_SIGMOID, op, to, a, n, rest)
+           or loop_if(MAXIMUM, op, to, a, n, rest)
+           or loop_if(MINIMUM, op, to, a, n, rest)
+           or loop_if(LESS, op, to, a, n, rest)
+           or loop_if(EQUAL, op, to, a, n, rest)
+           or loop_if(ABSOLUTE, op, to, a, n, rest)
+           or loop_if(POWER, op, to, a, n, rest)
+           or loop_if(LOG, op, to, a, n, rest)
+           or loop_if(ADD, op, to, a, n, rest)
+           or loop_if(SUBTRACT, op, to, a, n, rest)
+           or loop_if(MULTIPLY, op, to, a, n, rest)
+           or loop_if(MULTIPLY_ADD, op, to, a, n, rest)
+           or loop_if(CLAMP, op, to, a, n, rest)
+           or loop_if(IF_POSITIVE, op, to, a, n, rest))
 
 
 cdef inline vec combine(bint maximum, vec a, vec b) noexcept nogil:

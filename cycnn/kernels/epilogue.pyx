@@ -72,7 +72,8 @@ cdef inline vec bias_at(const Epilogue* epilogue, int vector, int some) noexcept
 
 cdef void activate(const Epilogue* epilogue, real* values, int vectors) noexcept nogil:
     cdef vec first = splat(epilogue.first), second = splat(epilogue.second)
-    operate(epilogue.activation, values, vectors, Operands(<real*>&first, <real*>&second, 0, 0))
+    operate(epilogue.activation, values, values, vectors,
+            Operands(<real*>&first, <real*>&second, 0, 0))
 
 
 cdef inline bint activate_if(Opcode known, int count, vec* sums,

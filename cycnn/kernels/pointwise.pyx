@@ -82,7 +82,7 @@ cdef inline void interpret(int vectors, int lanes, const Instruction* code, cons
                 store(spilled + LANES, load_some(rest.b, lanes))
                 store(spilled + 2 * LANES, load_some(rest.c, lanes))
                 rest.b, rest.c = spilled + LANES, spilled + 2 * LANES
-            operate(op, spilled, vectors, rest)
+            operate(op, spilled, spilled, vectors, rest)
             for v in range(vectors):
                 values[v] = load(spilled + v * LANES)
         if code.result >= 0:
@@ -106,9 +106,23 @@ cdef inline void interpret(int vectors, int lanes, const Instruction* code, cons
         code += 1
 
 
+cdef inline Py_ssize_t run_alone(const Instruction* code, const Register* registers,
+                                 Py_ssize_t size) noexcept nogil:
+    """A single operation on plain arrays needs no interpreter. Says how far it got."""
+    cdef const Register* a = &registers[code.a]
+    cdef const Register* b = &registers[code.b]
+    cdef const Register* c = &registers[code.c]
+    if (not code.opcode or code.total >= 0 or a.mask != -1 or max(b.mask, c.mask) > 0
+            or registers[code.result].mask != -1):
+        return 0
+    operate(code.opcode, registers[code.result].data, a.data, size // LANES,
+            Operands(b.data, c.data, b.step, c.step))
+    return size // LANES * LANES
+
+
 cdef void run_slab(const Instruction* code, const Instruction* end, const Register* registers,
                    Py_ssize_t size) noexcept nogil:
-    cdef Py_ssize_t position = 0
+    cdef Py_ssize_t position = run_alone(code, registers, size) if code + 1 == end else 0
     while position + RUN * LANES <= size:
         interpret(RUN, LANES, code, end, registers, position)
         position += RUN * LANES

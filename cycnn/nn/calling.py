@@ -14,14 +14,13 @@ from cycnn.graph.rewriting import simplify
 from cycnn.graph.value import constant
 from cycnn.kernels.threads import get_num_threads
 from cycnn.nn.random import new_seed
-from cycnn.ops.eager import as_input, input_dtype
-from cycnn.plan import Executable, PlanCache, Stage, compile_graph, compile_stages, new_workspace
+from cycnn.ops.eager import input_dtype
+from cycnn.plan import PlanCache, Stage, compile_graph, compile_stages, new_workspace
 
 if TYPE_CHECKING:
     from cycnn.nn.module import Module
 
 Signature = Sequence[tuple[Shape, np.dtype]]
-_shape_and_type = operator.attrgetter("shape", "dtype")
 
 
 class Traced(NamedTuple):
@@ -117,7 +116,6 @@ def _holds(container: Any, items: list[Any]) -> bool:
 
 class Inference:
     def __init__(self, module: "Module", signature: Signature) -> None:
-        self.dtypes = [dtype for _, dtype in signature]
         try:
             traced = trace_module(module, signature)
         except ShapeError:
@@ -129,7 +127,7 @@ class Inference:
             traced.outputs[:] = [
                 constant(np.empty((0, *y.shape[1:]), y.dtype)) for y in traced.outputs
             ]
-        self.pack, self.run = traced.pack, compile_graph(traced.inputs, traced.outputs)
+        self.pack, self.forward = traced.pack, compile_graph(traced.inputs, traced.outputs)
 
 
 class Training:
@@ -138,7 +136,6 @@ class Training:
     def __init__(self, module: "Module", signature: Signature) -> None:
         if any(0 in shape for shape, _ in signature):
             raise ShapeError(f"{type(module).__name__} cannot train on an empty batch")
-        self.dtypes = [dtype for _, dtype in signature]
         inputs, outputs, trace, self.pack = trace_module(module, signature, training=True)
         self.parameters = [parameter for parameter in module.parameters() if parameter.trainable]
         self.upstream = [Input(y.shape, y.dtype) for y in outputs]
@@ -170,19 +167,22 @@ class Caller:
         self.last_gradients: dict[Parameter, np.ndarray] | None = None
 
     def call(self, module: "Module", inputs: Sequence[Any], training: bool) -> Any:
-        arrays = list(map(np.asarray, inputs))
         self.plans.keep_current(module)
-        key = training, get_num_threads(), *map(_shape_and_type, arrays)
+        arrays = []
+        key: tuple[Any, ...] = training, get_num_threads()
+        for x in inputs:
+            arrays.append(array := np.asarray(x))
+            key += array.shape, array.dtype
         plan = self.plans.get(key) or self.plans.add(
             key, (Training if training else Inference)(module, signature_of(module, arrays))
         )
         if not training:
-            return plan.pack(plan.run(*map(as_input, arrays, plan.dtypes)))
+            return plan.pack(plan.forward.run(arrays))
         last, self.recording = self.recording, None
-        forward: Executable = plan.forward
+        forward = plan.forward
         fits = last is not None and len(last.workspace) >= forward.workspace_size
         workspace = last.workspace if last and fits else new_workspace(forward.workspace_size)
-        outputs = forward(*map(as_input, arrays, plan.dtypes), new_seed(), workspace=workspace)
+        outputs = forward.run([*arrays, new_seed()], workspace)
         self.recording = Recording(plan, workspace, [p.version for p in plan.parameters])
         return plan.pack(outputs)
 
@@ -207,8 +207,7 @@ class Caller:
                 f"{name}.backward expected a gradient of shape {', '.join(map(str, expected))}, "
                 f"got {', '.join(map(str, got))}"
             )
-        arrays = [as_input(a, dy.dtype) for a, dy in zip(arrays, plan.upstream, strict=True)]
-        results = plan.backward(*arrays, workspace=workspace)
+        results = plan.backward.run(arrays, workspace)
         dx, dw = results[: len(plan.sources)], results[len(plan.sources) :]
         self.last_gradients = dict(zip(plan.parameters, dw, strict=True))
         if lr is not None:

@@ -1,6 +1,6 @@
 """Operators. On arrays they run at once; inside a module's ``forward`` they build its graph."""
 
-from cycnn.ops import activations, norm_pool, spellings  # noqa: F401 (two only add rewrites)
+from cycnn.ops import activations, spellings  # noqa: F401 (the second only adds rewrites)
 from cycnn.ops.activations import *  # noqa: F403
 from cycnn.ops.arithmetic import (
     absolute,

@@ -22,25 +22,25 @@ _PLAIN = frozenset([int, float, bool, str, type(None)])
 
 def operator(build: Callable[Arguments, Value]) -> Callable[..., Any]:
     """Make a function that builds graph nodes also work outside a trace, on arrays."""
-    plans: PlanCache[tuple[Executable, list[np.dtype]]] = PlanCache()
+    plans: PlanCache[Executable] = PlanCache()
 
     @wraps(build)
     def call(*args: Any, **kwargs: Any) -> Any:
         if current_trace():
             return build(*args, **kwargs)
         arrays: list[np.ndarray] = []
-        key = get_num_threads(), _describe((*args, *kwargs.values()), arrays), *kwargs
+        key: Hashable = get_num_threads(), _describe(args, arrays)
+        if kwargs:
+            key = key, _describe(kwargs.values(), arrays), *kwargs
         if (found := plans.get(key)) is None:
             if (plain := _with_plain_settings(build, args, kwargs)) is not None:
                 return call(*plain[0], **plain[1])
             if not arrays and args:  # a list or a number stands for the array
                 return call(np.asarray(args[0]), *args[1:], **kwargs)
             found = plans.add(key, compile_call(arrays, args, kwargs))
-        return found[0](*map(as_input, arrays, found[1]))[0]
+        return found.run(arrays)[0]
 
-    def compile_call(
-        arrays: list[np.ndarray], args: Any, kwargs: Any
-    ) -> tuple[Executable, list[np.dtype]]:
+    def compile_call(arrays: list[np.ndarray], args: Any, kwargs: Any) -> Executable:
         real = REALS[any(a.dtype.kind == "f" and a.dtype.itemsize > 4 for a in arrays)]
         inputs = [Input(array.shape, input_dtype(array, real)) for array in arrays]
         if not arrays:
@@ -51,7 +51,7 @@ def operator(build: Callable[Arguments, Value]) -> Callable[..., Any]:
                 result = build(*args, **dict(zip(kwargs, values, strict=True)))
         except CycnnError as error:
             raise type(error)(f"{build.__name__}: {error}") from None
-        return compile_graph(inputs, [result]), [value.dtype for value in inputs]
+        return compile_graph(inputs, [result])
 
     return call
 
@@ -89,14 +89,6 @@ def input_dtype(array: np.ndarray, real: np.dtype) -> np.dtype:
     return real if array.dtype.kind == "f" else array.dtype.newbyteorder("=")
 
 
-def as_input(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    """The array as kernels need it, copied only if it is not contiguous, aligned and native."""
-    flags = array.flags
-    if flags.c_contiguous and flags.aligned and array.dtype == dtype:
-        return array
-    return np.array(array, dtype, order="C")
-
-
 def _describe(arguments: Any, arrays: list[np.ndarray]) -> Hashable:
     """What a plan depends on in some arguments. Their arrays are collected on the way."""
     key: list[Hashable] = []
@@ -104,7 +96,7 @@ def _describe(arguments: Any, arrays: list[np.ndarray]) -> Hashable:
         if type(argument) in _PLAIN:
             key.append(argument)
         elif isinstance(argument, _ARRAYS):
-            arrays.append(np.asarray(argument))
+            arrays.append(argument if type(argument) is np.ndarray else np.asarray(argument))
             key.append((argument.shape, argument.dtype))
         elif isinstance(argument, (tuple, list)):
             key.append(_describe(argument, arrays))

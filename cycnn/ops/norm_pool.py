@@ -9,7 +9,7 @@ from cycnn.graph import Op, Shape, Value
 from cycnn.ops.activations import CLAMP, LEAKY_RELU
 from cycnn.ops.arithmetic import LESS, scalar
 from cycnn.ops.norm import Normalise
-from cycnn.ops.pool import POOL_SIMPLIFICATIONS, Pool, PoolGradient, Private
+from cycnn.ops.pool import Pool, PoolGradient, Private
 
 
 class NormalisePool(Op):
@@ -34,7 +34,7 @@ class NormalisePool(Op):
         return [PoolGradient(self.pool, x.shape)(dy, x, winners, *vectors), *rest]
 
 
-def _pool_before_normalising(node: Value, private: Private) -> Value | None:
+def pool_before_normalising(node: Value, private: Private) -> Value | None:
     assert isinstance(node.op, Pool)
     y = outer = node.inputs[0]
     rising = y.op == CLAMP or (y.op == LEAKY_RELU and (scalar(y.inputs[1]) or 0) > 0)
@@ -46,6 +46,3 @@ def _pool_before_normalising(node: Value, private: Private) -> Value | None:
         return None
     pooled = NormalisePool(y.op, node.op)(*y.inputs)
     return pooled if y is outer or outer.op is None else outer.op(pooled, *outer.inputs[1:])
-
-
-POOL_SIMPLIFICATIONS.append(_pool_before_normalising)

@@ -30,7 +30,6 @@ from cycnn.plan.bands import Bands
 from cycnn.plan.blocks import Block, ceil_div, cut
 
 Private = Callable[[Value], bool]
-POOL_SIMPLIFICATIONS: list[Callable[[Value, Private], Value | None]] = []
 
 
 class Pool(Op):
@@ -71,8 +70,9 @@ class Pool(Op):
         return [PoolGradient(self, x.shape)(dy, *([x, node] if self.maximum else []))]
 
     def simplify(self, node: Value, private: Private) -> Value | None:
-        rules = POOL_SIMPLIFICATIONS if len(node.inputs) == 1 else ()
-        return next((new for rule in rules if (new := rule(node, private)) is not None), None)
+        from cycnn.ops.norm_pool import pool_before_normalising  # which is built on this class
+
+        return pool_before_normalising(node, private) if len(node.inputs) == 1 else None
 
     def specialise(self, node: Value) -> Value | None:
         """Large windows that overlap are cheaper across first, and then down."""
@@ -209,15 +209,10 @@ def pool(
     stride = kernel_size if stride is None else stride
     window = window_for(x.shape[2:], kernel_size, stride, dilation, padding)
     x = as_pictures(x)
-    ceil_mode = window.positions(x.shape[2:], ceil_mode) != _floor_positions(window, x.shape[2:])
+    ceil_mode = window.positions(x.shape[2:], ceil_mode) != window.counts(x.shape[2:])
     if not (maximum or window.padded) and window.kernel == x.shape[2:]:
         return with_rank(x.mean((2, 3), True), rank)
     return with_rank(Pool(maximum, window, ceil_mode, count_padding and window.padded)(x), rank)
-
-
-def _floor_positions(window: Window, size: Shape) -> Shape:
-    room = np.add(size, window.before) + window.after - window.span
-    return tuple(room // window.stride + 1)
 
 
 @operator

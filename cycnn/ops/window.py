@@ -1,7 +1,6 @@
 """The geometry of a sliding window, shared by convolution and pooling."""
 
 from collections.abc import Sequence
-from operator import index
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -27,29 +26,33 @@ class Window(NamedTuple):
 
     @property
     def span(self) -> Pair:
-        return (self.kernel[0] - 1) * self.dilation[0] + 1, (self.kernel[1] - 1) * self.dilation[
-            1
-        ] + 1
+        (rows, columns), (down, across) = self.kernel, self.dilation
+        return (rows - 1) * down + 1, (columns - 1) * across + 1
 
     @property
     def padded(self) -> bool:
         return any(self.before) or any(self.after)
 
-    def positions(self, size: Shape, ceil_mode: bool = False) -> Pair:
+    def counts(self, size: Shape, ceil_mode: bool = False) -> Pair:
         """How many windows fit down and across a picture."""
         counts = []
-        for axis, stride in enumerate(self.stride):
+        for axis, (stride, span) in enumerate(zip(self.stride, self.span, strict=True)):
             start = size[axis] + self.before[axis]
-            room = start + self.after[axis] - self.span[axis]
+            room = start + self.after[axis] - span
             count = (room + (stride - 1 if ceil_mode else 0)) // stride + 1
             # Rounding up never adds a window that begins past the picture.
             counts.append(count - (ceil_mode and (count - 1) * stride >= start))
+        return counts[0], counts[1]
+
+    def positions(self, size: Shape, ceil_mode: bool = False) -> Pair:
+        """The `counts`, of which none may be zero."""
+        counts = self.counts(size, ceil_mode)
         if min(*counts, *size) < 1:
             raise ShapeError(
                 f"a {self.span[0]}x{self.span[1]} window does not fit a {size[0]}x{size[1]} picture"
                 + (" and its padding" if self.padded else "")
             )
-        return counts[0], counts[1]
+        return counts
 
     def onnx_attributes(self) -> dict[str, Any]:
         return {
@@ -62,14 +65,11 @@ class Window(NamedTuple):
 
 def sizes(name: str, setting: Size, rank: int = 2, least: int = 1) -> tuple[int, ...]:
     """One whole number for each axis, from one for all or a sequence."""
-    numbers = np.atleast_1d(setting)
-    if (
-        numbers.shape not in ((1,), (rank,))
-        or numbers.dtype.kind not in "iu"
-        or numbers.min() < least
-    ):
+    array = np.array(setting, ndmin=1)
+    numbers = tuple(array.tolist())
+    if array.shape not in ((1,), (rank,)) or array.dtype.kind not in "iu" or min(numbers) < least:
         raise ShapeError(f"{name} must be 1 or {rank} whole numbers from {least} up, not {setting}")
-    return tuple(map(index, np.resize(numbers, rank)))
+    return numbers * (rank // len(numbers))
 
 
 def pair(name: str, setting: Size, rank: int = 2, least: int = 1) -> Pair:
@@ -88,7 +88,7 @@ def window_for(size: Shape, kernel: Size, stride: Size, dilation: Size, padding:
     )
     if not isinstance(padding, str):
         flat = np.array(padding).T.ravel()
-        halves = np.split(flat, 2) if flat.size == 2 * rank else (flat, flat)
+        halves = flat.reshape(2, -1) if flat.size == 2 * rank else (flat, flat)
         before, after = (pair("padding", half.tolist(), rank, 0) for half in halves)
         return window._replace(before=before, after=after)
     if padding == "valid":

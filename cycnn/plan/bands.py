@@ -26,7 +26,8 @@ class Bands:
     def table(self) -> np.ndarray:
         """For each band, the bytes from and to which it reads, then writes, if both are dense."""
         (count, height), (stride, span, before) = self.out.shape[:2], self._window
-        first_image, first_row = np.ogrid[: count : self._block[0], : height : self._block[1]]
+        first_image = np.arange(0, count, self._block[0])[:, None]
+        first_row = np.arange(0, height, self._block[1])
         last_image = np.minimum(first_image + self._block[0], count) - 1
         end_row = first_row + self._block[1]  # not clipped: a Winograd tile reads for all its rows
         columns = [
@@ -40,7 +41,7 @@ class Bands:
 
 def _byte(view: View, image: np.ndarray, row: np.ndarray) -> np.ndarray:
     _, height, width, channels = view.shape
-    place: np.ndarray = image * height + row.clip(0, height)
+    place: np.ndarray = image * height + np.minimum(np.maximum(row, 0), height)
     return place * width * channels * view.buffer.dtype.itemsize
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from operator import call
 from typing import Any
 from weakref import finalize
 
@@ -25,6 +24,14 @@ _roomy_calls = 0
 
 def new_workspace(size: int) -> np.ndarray:
     return aligned_empty((size,), np.uint8)
+
+
+def as_input(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """The array as kernels need it, copied only if it is not contiguous, aligned and native."""
+    flags = array.flags
+    if flags.c_contiguous and flags.aligned and array.dtype == dtype:
+        return array
+    return np.array(array, dtype, order="C")
 
 
 def _maker(view: View) -> Callable[[], np.ndarray]:
@@ -68,6 +75,7 @@ class Executable:
     ) -> None:
         self.steps, self._offsets = steps, offsets
         self._slots = {view.buffer: slot for slot, view in enumerate([*inputs, *outputs], 1)}
+        self._types = [view.buffer.dtype for view in inputs]
         self._outputs = list(map(_maker, outputs))
         #: Brings packed weights up to date.
         self.refresh: Callable[[], None] | None = None
@@ -94,10 +102,10 @@ class Executable:
         all_native = all(isinstance(step.kernel, str) for step in steps)
         self.run_steps: Callable[..., bool] = program.run if all_native else self._run_mixed
 
-    def __call__(
-        self, *inputs: np.ndarray, workspace: np.ndarray | None = None
+    def run(
+        self, inputs: Sequence[np.ndarray], workspace: np.ndarray | None = None
     ) -> list[np.ndarray]:
-        """Run on contiguous, aligned arrays of the planned shapes and types.
+        """Run on arrays of the planned shapes, in any layout and of any type that converts.
 
         In a `workspace` of the caller's, a later stage finds what this one leaves.
         """
@@ -114,9 +122,15 @@ class Executable:
             if len(memory) < self.workspace_size:
                 del memory  # before a larger one is made
                 memory = new_workspace(self.workspace_size)
-        outputs = self.new_outputs()
+        # Plain loops, because on a small input all this takes longer than the kernels.
+        arguments: list[Any] = [0, len(self.steps), memory]
+        outputs = []
         try:
-            if not self.run_steps(0, len(self.steps), memory, *inputs, *outputs):
+            for index, array in enumerate(inputs):
+                arguments.append(as_input(array, self._types[index]))
+            for new_output in self._outputs:
+                outputs.append(new_output())
+            if not self.run_steps(*arguments + outputs):
                 raise Halted(outputs)
         finally:
             if workspace is None:
@@ -126,9 +140,6 @@ class Executable:
             if self.written:
                 mark_changed(self.written)
         return outputs
-
-    def new_outputs(self) -> list[np.ndarray]:
-        return list(map(call, self._outputs))
 
     def _run_mixed(self, first: int, last: int, *arrays: np.ndarray) -> bool:
         for index in range(first, last):

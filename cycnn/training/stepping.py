@@ -11,7 +11,7 @@ from cycnn.graph import Input, Shape, constant, gradients, topological, tracing
 from cycnn.nn import Module
 from cycnn.nn.calling import signature_of, trace_module
 from cycnn.nn.random import new_seed
-from cycnn.ops.eager import as_input, input_dtype
+from cycnn.ops.eager import input_dtype
 from cycnn.optim import Optimizer
 from cycnn.plan import Stage, compile_graph, compile_stages
 from cycnn.plan.executable import Halted
@@ -50,7 +50,7 @@ class LossGraph:
 
 class _Plan:
     def __init__(self, graph: LossGraph, loss: Loss) -> None:
-        self._loss, (self._given, self._real) = loss, [x.dtype for x in graph.inputs]
+        self._loss, self._real = loss, graph.inputs[1].dtype
         self._output_shape: Shape = graph.scores.shape
 
 
@@ -77,7 +77,7 @@ class StepPlan(_Plan):
             updates = optimizer.updates(dict(zip(parameters, found, strict=True)), norm, scalars)
             guard = value + norm
         inputs = [*graph.inputs, scalars, trace.seed]
-        (self._run,) = compile_stages([Stage(inputs, [value], trace.updates | updates, guard)])
+        (self._plan,) = compile_stages([Stage(inputs, [value], trace.updates | updates, guard)])
         self._random = trace.draws > 0
 
     def is_current(self) -> bool:
@@ -91,10 +91,10 @@ class StepPlan(_Plan):
 
     def __call__(self, x: np.ndarray, targets: np.ndarray) -> float:
         self._loss.check(targets, self._output_shape)
-        optimizer, real, scalars = self._optimizer, self._real, self._scalars()
+        optimizer, scalars = self._optimizer, self._scalars()
         seed = new_seed() if self._random else _NO_SEED
         try:
-            (value,) = self._run(as_input(x, self._given), as_input(targets, real), scalars, seed)
+            (value,) = self._plan.run([x, targets, scalars, seed])
         except Halted as halt:
             lost = float(halt.outputs[0])
             cause = "a gradient is not finite" if math.isfinite(lost) else f"the loss is {lost}"
@@ -113,9 +113,9 @@ class ScorePlan(_Plan):
     def __init__(self, model: Module, loss: Loss, x: np.ndarray, targets: np.ndarray) -> None:
         graph = LossGraph(model, loss, x, targets, training=False)
         super().__init__(graph, loss)
-        self._run = compile_graph(graph.inputs, [graph.value, graph.scores])
+        self._plan = compile_graph(graph.inputs, [graph.value, graph.scores])
 
     def __call__(self, x: np.ndarray, targets: np.ndarray) -> tuple[float, float | None]:
         self._loss.check(targets, self._output_shape)
-        value, scores = self._run(as_input(x, self._given), as_input(targets, self._real))
+        value, scores = self._plan.run([x, targets])
         return float(value), self._loss.accuracy(scores, targets)

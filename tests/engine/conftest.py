@@ -15,12 +15,10 @@ def poisoned(array):
 @pytest.fixture(autouse=True)
 def nan_filled_memory(monkeypatch):
     """Workspaces, packed weights and outputs start as NaN, so reading unwritten memory shows."""
-    new_outputs = executable.Executable.new_outputs
+    maker = executable._maker
     for module in (executable, compiler):
         monkeypatch.setattr(module, "aligned_empty", lambda *spec: poisoned(aligned_empty(*spec)))
-    monkeypatch.setattr(
-        executable.Executable, "new_outputs", lambda plan: list(map(poisoned, new_outputs(plan)))
-    )
+    monkeypatch.setattr(executable, "_maker", lambda view: lambda: poisoned(maker(view)()))
     executable.idle_workspaces.clear()
 
 

@@ -73,4 +73,4 @@ def test_a_wide_picture_between_two_layers_takes_no_memory(threads, rng):
     cycnn.set_num_threads(threads)
     model(x)
     (plan,) = model._caller.plans.values()
-    assert plan.run.workspace_size < 96 * 400 * 100 * 4 / 3
+    assert plan.forward.workspace_size < 96 * 400 * 100 * 4 / 3

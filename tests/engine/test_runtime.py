@@ -120,7 +120,7 @@ def test_setting_the_thread_count():
 def test_the_runner_refuses_arrays_that_do_not_fit():
     layer, x, y = cycnn.nn.ReLU(), np.ones(100, np.float32), np.empty(100, np.float32)
     layer(x)
-    (plan,) = (inference.run for inference in layer._caller.plans.values())
+    (plan,) = (inference.forward for inference in layer._caller.plans.values())
     steps, room = len(plan.steps), new_workspace(plan.workspace_size + 1)
     assert plan.run_steps(0, steps, room, x, y)
     for arguments in [

@@ -31,13 +31,13 @@ class Formula(nn.Module):
 @contextmanager
 def recorded_kernels():
     """A list of the kernels that run meanwhile, apart from the packing of fixed weights."""
-    names, run = [], Executable.__call__
+    names, run = [], Executable.run
 
     def record(plan, *arguments, **options):
         names.extend(getattr(step.kernel, "__name__", step.kernel) for step in plan.steps)
         return run(plan, *arguments, **options)
 
-    with mock.patch.object(Executable, "__call__", record):
+    with mock.patch.object(Executable, "run", record):
         yield names
 
 

@@ -26,7 +26,7 @@ def steps(text):
 
 def kernels(model):
     (plan,) = model._caller.plans.values()
-    return [step.kernel for step in plan.run.steps]
+    return [step.kernel for step in plan.forward.steps]
 
 
 RAMP = "a = Add c three; r = Clip a zero six"
