@@ -1,5 +1,5 @@
 /* The only C in cycnn: a vector type, its primitives and the tile sizes.
- * Every conditional on the instruction set or the precision stands here. */
+ * Every conditional on the instruction set stands here. */
 #pragma once
 #include <math.h>
 #include <stdint.h>
@@ -149,7 +149,7 @@ PRIMITIVE vec scaled_by_whole(vec v, vec x) { return X86(scalef)(v, x); }
 PRIMITIVE vec whole_part(vec x) { return X86(floor)(IN_RANGE(x)); }
 #elif defined(NEON)
 PRIMITIVE vec whole_part(vec x) { return NEON(vrndm)(IN_RANGE(x)); }
-#else
+#else /* a whole x may come out one less, with a fraction of 1 */
 #define ROUNDER splat(1.5 * (1LL << MANTISSA_BITS))
 PRIMITIVE vec whole_part(vec x) { return IN_RANGE(x) - splat(0.5) + ROUNDER - ROUNDER; }
 #endif

@@ -3,12 +3,14 @@
 from collections.abc import Callable, Hashable, Sequence
 from functools import cache, wraps
 from inspect import signature
+from numbers import Number
+from types import EllipsisType, NoneType
 from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
 from cycnn.errors import CycnnError, DtypeError
-from cycnn.graph import Input, Parameter, Value, current_trace, tracing
+from cycnn.graph import Input, Value, current_trace, tracing
 from cycnn.graph.operator import REALS
 from cycnn.graph.value import SYNTAX
 from cycnn.kernels.threads import get_num_threads
@@ -16,8 +18,9 @@ from cycnn.plan import Executable, PlanCache, compile_graph
 
 Arguments = ParamSpec("Arguments")
 Function = TypeVar("Function", bound=Callable[..., Any])
-_ARRAYS = (np.ndarray, Parameter)
-_PLAIN = frozenset([int, float, bool, str, type(None)])
+#: Anything else, but for tuples and lists, is taken for an array.
+_SETTINGS = (float, Number, np.generic, str, slice, range, EllipsisType, NoneType, type, np.dtype)
+_OWN_KEYS = frozenset([int, str, NoneType])  # unlike 1.0, True and -0.0, which equal other settings
 
 
 def operator(build: Callable[Arguments, Value]) -> Callable[..., Any]:
@@ -71,8 +74,8 @@ def _with_plain_settings(
 ) -> tuple[list[Any], dict[str, Any]] | None:
     """Arrays are a plan's inputs, so those given for settings such as a stride become lists."""
     given: dict[Any, Any] = {**dict(enumerate(args)), **kwargs}
-    wrong = [key for key in _settings_of(build) if type(given.get(key)) is np.ndarray]
-    given.update((key, given[key].tolist()) for key in wrong)
+    wrong = [key for key in _settings_of(build) if _is_array(given.get(key))]
+    given.update((key, np.asarray(given[key]).tolist()) for key in wrong)
     return ([given.pop(place) for place in range(len(args))], given) if wrong else None
 
 
@@ -89,23 +92,27 @@ def input_dtype(array: np.ndarray, real: np.dtype) -> np.dtype:
     return real if array.dtype.kind == "f" else array.dtype.newbyteorder("=")
 
 
+def _is_array(argument: Any) -> bool:
+    return not isinstance(argument, (tuple, list, _SETTINGS))
+
+
 def _describe(arguments: Any, arrays: list[np.ndarray]) -> Hashable:
     """What a plan depends on in some arguments. Their arrays are collected on the way."""
-    key: list[Hashable] = []
+    key: list[Any] = []
     for argument in arguments:
-        if type(argument) in _PLAIN:
+        if type(argument) in _OWN_KEYS:
             key.append(argument)
-        elif isinstance(argument, _ARRAYS):
-            arrays.append(argument if type(argument) is np.ndarray else np.asarray(argument))
-            key.append((argument.shape, argument.dtype))
+        elif type(argument) is np.ndarray or _is_array(argument):
+            arrays.append(array := np.asarray(argument))
+            key.append((array.shape, array.dtype))
         elif isinstance(argument, (tuple, list)):
             key.append(_describe(argument, arrays))
         else:
-            key.append(repr(argument) if isinstance(argument, slice) else argument)
+            key.append((type(argument), repr(argument)))
     return tuple(key)
 
 
 def _replace_arrays(argument: Any, inputs: Any) -> Any:
     if isinstance(argument, (tuple, list)):
         return tuple(_replace_arrays(item, inputs) for item in argument)
-    return next(inputs) if isinstance(argument, _ARRAYS) else argument
+    return next(inputs) if _is_array(argument) else argument

@@ -84,11 +84,11 @@ class Executable:
         self.written: Sequence[Parameter] = ()
         self._epoch: object = None
 
-        # These are never touched, so they take no memory, and are gone once the kernels are bound.
         passed = len(self._slots) + 1
         unplaced = [buffer for step in steps for buffer in step.unplaced]
         self._slots.update((buffer, slot) for slot, buffer in enumerate(unplaced, passed))
         sizes = [arena_size, *(buffer.nbytes for buffer in self._slots)]
+        # These are never touched, so they take no memory, and are gone once the kernels are bound.
         placeholders = [np.empty(size, np.uint8) for size in sizes]
         self._kernels = builder.kernels
         kernels = self._bind(steps, placeholders)

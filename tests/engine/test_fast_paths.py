@@ -123,3 +123,11 @@ def test_numbers_and_sums_that_vary_by_row(lanes, dtype):
     for vectors, extra in itertools.product([7, 8, 16, 21, 150], [0, 3]):
         width = vectors * lanes + extra
         check(model, (3, 5, width), dtype=dtype, threads=2, a=(5, 1), b=(width,))
+
+
+def test_pixels_that_no_strided_window_covers_change_nothing(rng):
+    layer, x = cycnn.nn.Conv2d(16, 64, 7, stride=2), rng.random((1, 16, 64, 64), np.float32)
+    expected = layer(x)
+    x[:, :, -1] = x[..., -1] = np.nan
+    np.testing.assert_array_equal(layer(x), expected)
+    assert "Winograd" in [step.kernel for step in cycnn.profile(layer, x, repeats=1).steps]

@@ -78,3 +78,32 @@ def test_a_negative_eps_is_refused():
 def test_where_takes_a_boolean_mask(dtype):
     x = np.array([-1, 0, 2], dtype)
     np.testing.assert_array_equal(ops.where(x < 1, x, 7), np.array([-1, 0, 7], dtype), strict=True)
+
+
+class Tensor:
+    """Like another library's array, it hashes by identity."""
+
+    def __init__(self, numbers):
+        self.numbers = numbers
+
+    def __array__(self, dtype=None, copy=None):
+        return self.numbers
+
+
+@pytest.mark.parametrize("wrap", [Tensor, memoryview])
+def test_another_kind_of_array_is_read_at_each_call(wrap):
+    x, numbers = np.ones(2, np.float32), np.ones(2, np.float32)
+    other = wrap(numbers)
+    assert ops.add(x, other).tolist() == [2, 2]
+    numbers += 10
+    assert ops.add(x, other).tolist() == [12, 12]
+    assert ops.reshape(x, wrap(np.array([2, 1]))).shape == (2, 1)
+
+
+@pytest.mark.parametrize("number", [float, np.float32])
+def test_settings_that_compare_equal_do_not_share_a_plan(number):
+    x = np.ones((1, 1, 2, 2), np.float32)
+    assert [ops.divide(x, number(zero)).max() for zero in (0.0, -0.0)] == [np.inf, -np.inf]
+    ops.max_pool2d(x, 2)
+    with pytest.raises(ValueError, match="whole numbers"):
+        ops.max_pool2d(x, number(2))

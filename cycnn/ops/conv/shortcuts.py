@@ -21,7 +21,7 @@ def find(conv: Sliding, node: Value) -> Value | None:
 
 
 def _gate_the_weights(conv: Sliding, node: Value) -> Value | None:
-    """A squeeze-and-excite gate scales fewer numbers in the weights."""
+    """A squeeze-and-excite gate scales fewer numbers in the weights, if it is one picture's."""
     x, weights, *extras = node.inputs
     if x.op == MULTIPLY and 8 * weights.size <= x.size:
         for source, gate in (x.inputs, x.inputs[::-1]):
@@ -78,16 +78,22 @@ def _unstride(conv: Sliding, node: Value) -> Value | None:
     taps = max(ceil_div(lead + k, step) for lead, k in zip(leads, window.kernel, strict=True))
     side = min((side for side in TILES if side >= taps), default=0)
     problem = Problem.of(x, window, 1, conv.outputs)._replace(folds=weights.fixed)
-    size = [ceil_div(length, step) for length in x.shape[2:]]
+    # Pixels that no window covers must not enter a tile, which would mix them in.
+    ends = zip((problem.height, problem.width), window.kernel, window.before, strict=True)
+    height, width = ((count - 1) * step + kernel - before for count, kernel, before in ends)
+    if not side or min(height, width) < 1:
+        return None
+    covered = x[:, :, :height, :width]
+    size = [ceil_div(length, step) for length in covered.shape[2:]]
     top, left = (ceil_div(before, step) for before in window.before)
     after = problem.height + side - 1 - top - size[0], problem.width + side - 1 - left - size[1]
     plain = Window((side, side), before=(top, left), after=after)
     restated = problem._replace(window=plain, inputs=problem.inputs * step**2)
-    if not side or not (choice := cheapest(restated, not weights.fixed)).tile:
+    if not (choice := cheapest(restated, not weights.fixed)).tile:
         return None
     if 1.15 * choice.cycles + x.size / 4 > cheapest(problem).cycles:  # with the copy of x
         return None
-    x = _phases_as_channels(x, step, (0, 0), size)
+    x = _phases_as_channels(covered, step, (0, 0), size)
     weights = _phases_as_channels(weights, step, leads, (side, side))
     return replace(conv, window=plain)(x, weights, *extras)
 
