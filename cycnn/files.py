@@ -66,12 +66,17 @@ def write_atomically(path: StrPath, data: bytes) -> None:
             draft.unlink()
 
 
+def _require_room(size: int) -> None:
+    """Raise MemoryError where safetensors would panic. The array is never touched."""
+    np.empty(size, np.uint8)
+
+
 def read_tensors(path: StrPath) -> tuple[dict[str, np.ndarray], dict[str, str]]:
     """Read a safetensors file's arrays and metadata. A broken file raises ModelError."""
     from safetensors import SafetensorError, safe_open
 
     with blaming(path):
-        checked_size(path)
+        _require_room(2 * checked_size(path))  # for its mapping and the arrays
         try:
             with safe_open(os.fspath(path), framework="np") as file:
                 names = file.keys()
@@ -91,4 +96,6 @@ def write_tensors(
 
     # safetensors ignores strides, and np.ascontiguousarray would make a 0-d array 1-d.
     dense = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    with blaming(path):
+        _require_room(2 * sum(array.nbytes for array in dense.values()))
     write_atomically(path, save(dense, dict(metadata) or None))

@@ -7,7 +7,7 @@ from contextlib import closing
 from cycnn.cli.formats import FORMATS
 from cycnn.cli.options import add_classifier_arguments, add_threads_argument, positive
 from cycnn.cli.progress import Progress
-from cycnn.cli.terminal import quiet_codecs
+from cycnn.cli.terminal import ending_at_ctrl_c, quiet_codecs
 from cycnn.kernels.threads import set_num_threads
 from cycnn.vision import Classifier, Prediction, find_pictures
 
@@ -22,6 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_threads_argument(parser)
 
 
+@ending_at_ctrl_c()
 def run(args: argparse.Namespace) -> int:
     """Print a result for every picture, and give the exit status."""
     if args.threads:

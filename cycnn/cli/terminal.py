@@ -1,7 +1,9 @@
-"""Standard error."""
+"""Standard error, and Ctrl-C."""
 
 import os
+import signal
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr
 
@@ -29,3 +31,18 @@ def quiet_codecs() -> Iterator[None]:
             yield
         finally:
             os.dup2(kept.fileno(), 2)
+
+
+@contextmanager
+def ending_at_ctrl_c() -> Iterator[None]:
+    """Let the signal end the process. Python's handler would wait for a large picture's decoder."""
+    if threading.current_thread() is not threading.main_thread() or (
+        signal.getsignal(signal.SIGINT) is not signal.default_int_handler
+    ):
+        yield
+        return
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)

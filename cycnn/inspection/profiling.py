@@ -74,11 +74,11 @@ class Profile(Table):
     _columns: ClassVar = {
         "step": ">",
         "layer": "<",
-        "algorithm": "<",
         "output": "<",
         "ms": ">",
         "share": ">",
         "GFLOP/s": ">",
+        "algorithm": "<",
     }
 
     @property
@@ -94,11 +94,11 @@ class Profile(Table):
             return [f"{seconds * 1e3:.3f}", f"{seconds / (total or 1):.1%}", rate]
 
         rows: list[Sequence[str]] = [
-            [str(index), layer, algorithm, shape_text(shape), *numbers(work, seconds)]
+            [str(index), layer, shape_text(shape), *numbers(work, seconds), algorithm]
             for index, (layer, _, algorithm, shape, work, _, seconds) in enumerate(self.steps)
         ]
         work = sum(step.multiply_adds for step in self.steps)
-        return [*rows, ["", "total", f"threads: {self.threads}", "", *numbers(work, total)]]
+        return [*rows, ["", "total", "", *numbers(work, total), f"threads: {self.threads}"]]
 
     def plot(self) -> "Figure":
         """Draw each step's time and GFLOP/s on a Matplotlib figure. Needs the ``plot`` extra."""

@@ -46,7 +46,7 @@ cdef inline void run_tiles(int side, int across, int columns, const Strip* strip
     """Channels change fastest, so memory is read in order and each cache line is used at once."""
     cdef vec[MAX_STRIP] sums, done
     cdef const Epilogue* epilogue = &strip.epilogue
-    cdef const Pointer* top = strip.under
+    cdef const Pointer* top = &strip.under[0]
     cdef const Pointer* under
     cdef const real* weights
     cdef Py_ssize_t _, channel, start = 0, step = strip.weight_step, last = strip.last

@@ -6,6 +6,9 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from cycnn.errors import ShapeError
+from cycnn.plan.memory import require_memory
+
+_BYTES_A_TAP = 96  # at the peak, while the tables are worked out
 
 Mode = Literal["nearest", "linear", "cubic"]
 Rounding = Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
@@ -80,6 +83,10 @@ class Filter(NamedTuple):
 
     def taps(self, stretch: Stretch, length: int) -> tuple[np.ndarray, np.ndarray]:
         """The indices and the weights, each of shape (outputs, taps)."""
+        shrink = min(stretch.scale or stretch.size / length, 1) if self.antialias else 1
+        reach = math.ceil((1 if self.mode == "linear" else 2) / shrink)
+        shape = stretch.size, 1 if self.mode == "nearest" else 2 * reach
+        require_memory(_BYTES_A_TAP * math.prod(shape), shape)
         positions = self.positions(stretch, length)[:, None]
         if not (abs(positions) < 2**31).all():
             raise ShapeError(f"the region {stretch.region} is out of range")
@@ -88,8 +95,6 @@ class Filter(NamedTuple):
             up = self.nearest_mode in ("ceil", "round_prefer_floor")
             indices = (np.ceil if up else np.floor)(positions + shift).astype(np.int64)
             return indices.clip(0, length - 1), np.ones(indices.shape)
-        shrink = min(stretch.scale or stretch.size / length, 1) if self.antialias else 1
-        reach = math.ceil((1 if self.mode == "linear" else 2) / shrink)
         indices = np.floor(positions).astype(np.int64) + np.arange(1 - reach, reach + 1)
         weights = self._kernel(abs(indices - positions) * shrink)
         if self.exclude_outside:

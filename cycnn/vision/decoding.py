@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cycnn.errors import PictureError
+from cycnn.plan.memory import memory_at_hand
 from cycnn.vision.headers import picture_format, picture_size
 
 Pixels: TypeAlias = NDArray[np.uint8]
@@ -18,6 +19,7 @@ MAX_PIXELS = 250_000_000
 _READ_ONLY = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 _BLOCK = 1 << 16
 _LARGE_FILE = 1 << 25  # its header is checked before it is read
+_LARGE_PICTURE, _BYTES_A_PIXEL = 1 << 24, 6  # while it is decoded
 
 
 def read_picture(file: FilePath | bytes) -> Pixels:
@@ -86,7 +88,8 @@ def _read(path: FilePath) -> tuple[bytes, str]:
         os.close(descriptor)
 
 
-def _check_header(data: bytes, kind: str) -> None:
+def _check_header(data: bytes, kind: str) -> bool:
+    """Refuse what is too large, and tell whether the picture is large at all."""
     try:
         width, height = picture_size(data, kind)
     except PictureError:
@@ -95,17 +98,21 @@ def _check_header(data: bytes, kind: str) -> None:
         raise PictureError(f"the {kind} header is cut off or damaged") from None
     if width * height > MAX_PIXELS:
         raise PictureError(f"{width}x{height} is over the limit of {MAX_PIXELS:,} pixels")
+    large = width * height > _LARGE_PICTURE
+    if large and width * height * _BYTES_A_PIXEL > memory_at_hand():
+        raise PictureError(f"{width}x{height} pixels do not fit in the memory at hand")
+    return large
 
 
 def _decode(data: bytes, kind: str) -> Pixels:
     import cv2
 
-    _check_header(data, kind)
+    doubt = ", or too large for the memory at hand" if _check_header(data, kind) else ""
     try:
         # Unlike `imread`, this refuses a cut-off JPEG instead of filling it with grey.
         pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR_RGB)
     except cv2.error as error:
         raise PictureError(f"OpenCV cannot decode this {kind}: {error.err}") from None
     if pixels is None:
-        raise PictureError(f"the {kind} data is cut off, damaged or of an unsupported kind")
+        raise PictureError(f"the {kind} data is cut off, damaged or of an unsupported kind{doubt}")
     return cast("Pixels", pixels)

@@ -1,5 +1,6 @@
 """Working through a stream on several threads, in order and in bounded memory."""
 
+import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
@@ -69,19 +70,25 @@ def _on_threads(
         with single_threaded():
             return _run(work, chunk)
 
-    pool = ThreadPoolExecutor(threads, "cycnn")  # per stream, so a fork inherits no dead pool
-    pending: deque[Future[_Done[Item, Result]]] = deque()
+    def start(chunk: list[Item]) -> tuple[list[Item], Future[_Done[Item, Result]]]:
+        return chunk, pool.submit(run, chunk)
+
+    pool, process = ThreadPoolExecutor(threads, "cycnn"), os.getpid()
+    pending: deque[tuple[list[Item], Future[_Done[Item, Result]]]] = deque()
     size = 1
     try:
         while True:
             while len(pending) < 2 * threads and (chunk := list(islice(items, size))):
-                pending.append(pool.submit(run, chunk))
+                pending.append(start(chunk))
             if not pending:
                 return
-            results, rest, size = pending[0].result()
+            results, rest, size = pending[0][1].result()
             pending.popleft()
-            pending.extendleft(reversed([pool.submit(run, [item]) for item in rest]))
+            pending.extendleft(reversed([start([item]) for item in rest]))
             yield results
+            if process != os.getpid():  # a fork meanwhile left the workers behind
+                pool, process = ThreadPoolExecutor(threads, "cycnn"), os.getpid()
+                pending = deque(start(chunk) for chunk, _ in pending)
     except RuntimeError as error:
         if isinstance(error.__context__, KeyboardInterrupt):  # it struck as a wait let go of a lock
             raise error.__context__ from None

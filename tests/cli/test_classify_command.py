@@ -154,6 +154,12 @@ def test_stopping_is_quiet(stop, status):
         assert (process.wait(60), process.stderr.read()) == (status, b"")
 
 
+@pytest.mark.parametrize("closed", [1, 2])
+def test_a_stream_that_the_shell_closed(closed):
+    done = subprocess.run([*COMMAND, *MODEL, "in"], **PIPES, preexec_fn=lambda: os.close(closed))
+    assert (done.returncode, done.stderr, bool(done.stdout)) == (0, b"", closed == 2)
+
+
 @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
 def test_a_full_disk():
     with open("/dev/full", "wb") as full:

@@ -1,6 +1,7 @@
 """Memory stays bounded, and what cannot fit is refused before it is allocated."""
 
 import gc
+import json
 import struct
 import sys
 
@@ -102,6 +103,16 @@ def huge_tiff(path):
     sparse(path, 17_000**2, b"II*\0" + struct.pack("<I", 17_000**2 - 26), b"\2\0" + sides)
 
 
+def large_checkpoint(path):
+    entry = {"dtype": "U8", "shape": [350 << 20], "data_offsets": [0, 350 << 20]}
+    header = json.dumps({"w": entry}).encode()
+    sparse(path, 8 + len(header) + (350 << 20), struct.pack("<Q", len(header)) + header)
+
+
+def large_picture(path):
+    path.write_bytes(b"P6 15000 15000 255\n")
+
+
 @linux
 @pytest.mark.parametrize(
     ("make", "use", "cause"),
@@ -112,6 +123,10 @@ def huge_tiff(path):
         (huge_weight, "cycnn.load('big')", "big: tensor 'w': it does not fit"),
         (huge_tiff, "read_picture('big')", "17000x17000 is over the limit of 250,000,000"),
         (lambda path: sparse(path, 2**30, b"\xff\xd8\xff"), "read_picture('big')", "big: "),
+        (large_picture, "read_picture('big')", "15000x15000 pixels do not fit in the memory"),
+        (large_checkpoint, "cycnn.Trainer(nn.Linear(1, 1)).load_checkpoint('big')", "not fit"),
+        (str, "cycnn.files.write_tensors('big', {'w': np.zeros(300 << 20, 'u1')}, {})", "not fit"),
+        (str, "nn.Upsample((1, 10**7), mode='bilinear')(np.ones((1, 1, 1, 8), 'f4'))", "GB"),
         (str, "nn.Conv2d(1, 4096, 1)(np.ones((1, 1, 512, 512), 'f4'))", "try a smaller batch"),
     ],
 )

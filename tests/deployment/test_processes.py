@@ -58,6 +58,62 @@ def test_a_forked_child_classifies_and_trains(script, first):
     script(code, OMP_NUM_THREADS="2", OPENCV_FOR_THREADS_NUM="2")
 
 
+def test_a_forked_child_finishes_an_open_stream(script):
+    code = """
+    import os, signal
+    import numpy as np
+    import cycnn
+
+    faces = cycnn.Classifier.load()
+    pictures = [np.full((999, 999, 3), shade, np.uint8) for shade in range(40)]
+    expected = [round(p.probability, 3) for p in faces.predict(pictures)]
+    stream = faces.stream(pictures)
+    next(stream)
+    child = os.fork()
+    signal.alarm(60)
+    right = [round(p.probability, 3) for p in stream] == expected[1:]
+    if not child:
+        os._exit(not right)
+    assert right and os.wait()[1] == 0
+    """
+    script(code, OMP_NUM_THREADS="2")
+
+
+def test_ctrl_c_does_not_wait_for_a_decoder(script, folder):
+    code = """
+    import hashlib, os, signal, threading
+    import cv2
+    from cycnn.cli import main
+
+    def decode_for_ever(*_):
+        threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
+        hashlib.pbkdf2_hmac("sha512", b"", b"", 2**31 - 1)
+
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # background jobs ignore it
+    signal.alarm(60)
+    cv2.imdecode = decode_for_ever
+    main(["classify", "pictures/red/0.png"])
+    """
+    assert script(code, -signal.SIGINT) == ""
+
+
+def test_a_model_that_is_called_now_and_then_leaves_the_cores_idle(script):
+    code = """
+    import time
+    import numpy as np
+    import cycnn
+
+    model, x = cycnn.Classifier.load().model, np.ones((1, 3, 128, 128), np.float32)
+    for calls in (5, 20):
+        start = time.process_time()
+        for _ in range(calls):
+            model(x)
+            time.sleep(1 / 20)
+    print(time.process_time() - start)
+    """
+    assert float(script(code, OPENBLAS_NUM_THREADS="1")) < 0.05
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
 def test_opencvs_threads_are_never_joined(script):
     """In a forked child they are gone, and the wait for them often never ends."""
