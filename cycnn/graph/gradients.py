@@ -2,11 +2,9 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-import numpy as np
-
 from cycnn.errors import ModelError
 from cycnn.graph.rewriting import topological
-from cycnn.graph.value import Value, constant
+from cycnn.graph.value import SYNTAX, Value, constant
 
 
 def gradients(upstream: Mapping[Value, Value], leaves: Sequence[Value]) -> list[Value]:
@@ -40,7 +38,8 @@ def gradients(upstream: Mapping[Value, Value], leaves: Sequence[Value]) -> list[
             _add(totals, definition, dy)
         else:
             raise ModelError(f"cannot train through {node.op}, which has no gradient")
-    return [found[x] if x in found else constant(np.zeros(x.shape, x.dtype)) for x in leaves]
+    spread = SYNTAX["broadcast_to"]
+    return [found[x] if x in found else spread(constant(0, x.dtype), x.shape) for x in leaves]
 
 
 def _add(totals: dict[Value, Value], value: Value, part: Value) -> None:

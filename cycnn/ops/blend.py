@@ -7,12 +7,14 @@ import numpy as np
 from cycnn.graph import Constant, Op, Shape, Value, constant
 from cycnn.plan import Builder, View
 from cycnn.plan.blocks import ceil_div, cut
+from cycnn.plan.memory import require_memory
 
 
 def blend(
     x: Value, axis: int, size: int, outputs: np.ndarray, inputs: np.ndarray, weights: np.ndarray
 ) -> Value:
     """Add position `inputs[i]`, times `weights[i]`, to position `outputs[i]` of `size` zeros."""
+    require_memory(24 * size, (size,))
     order = np.argsort(outputs, kind="stable")
     starts = np.searchsorted(outputs[order], np.arange(size + 1))
     tables = (constant(table, np.intp) for table in (starts, inputs[order]))

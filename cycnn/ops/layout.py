@@ -232,6 +232,7 @@ class Broadcast(Rearrangement):
         return writer.node("Expand", x, writer.sizes(grown))
 
 
+@syntax
 @operator
 def broadcast_to(x: Operand, shape: Sequence[int]) -> Value:
     """Repeat along new axes and those of size 1, as NumPy does."""

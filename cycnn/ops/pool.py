@@ -28,8 +28,10 @@ from cycnn.ops.window import (
 from cycnn.plan import CHANNELS_LAST, Builder, View
 from cycnn.plan.bands import Bands
 from cycnn.plan.blocks import Block, ceil_div, cut
+from cycnn.plan.memory import require_memory
 
 Private = Callable[[Value], bool]
+_BYTES_A_SPAN = 96  # at the peak, while the tables are worked out
 
 
 class Pool(Op):
@@ -49,6 +51,7 @@ class Pool(Op):
         """For each axis and window: its first position inside, its count and its divisor."""
         tables = []
         counts = self.window.positions(size, self.ceil_mode)
+        require_memory(_BYTES_A_SPAN * sum(counts), size)
         for n, count, kernel, stride, step, before, after in zip(
             size, counts, *self.window, strict=True
         ):
@@ -125,6 +128,7 @@ class AdaptivePool(Pool):
 
     def spans(self, size: Shape) -> list[np.ndarray]:
         tables = []
+        require_memory(_BYTES_A_SPAN * sum(self.to), self.to)
         for n, count in zip(size, self.to, strict=True):
             starts, stops = np.arange(count) * n // count, -(-np.arange(1, count + 1) * n // count)
             tables.append(np.stack([starts, stops - starts, stops - starts], 1).astype(np.intp))

@@ -3,8 +3,6 @@
 import math
 from typing import Any
 
-import numpy as np
-
 from cycnn.errors import ShapeError
 from cycnn.graph import Op, Operand, Shape, Value, constant
 from cycnn.graph.operator import lift
@@ -139,7 +137,7 @@ def matmul(a: Operand, b: Operand) -> Value:
         stack = broadcast_shapes(a.shape[:-2], b.shape[:-2])
         a, b = (broadcast_to(x, (*stack, *x.shape[-2:])) for x in (a, b))
     y = MatMul()(a, b)
-    return y if a.size and b.size else constant(np.zeros(y.shape, y.dtype))
+    return y if a.size and b.size else broadcast_to(constant(0, y.dtype), y.shape)
 
 
 @operator

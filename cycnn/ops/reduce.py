@@ -63,7 +63,7 @@ def _reduce(kind: type[Reduction], x: Value, axis: Axes, keepdims: bool) -> Valu
     long_axes = tuple(a for a in axes if x.shape[a] != 1)
     y = kind(long_axes)(x) if long_axes else x
     if not x.size:
-        y = constant(np.full(y.shape, kind.of_nothing, x.dtype))
+        y = broadcast_to(constant(kind.of_nothing, x.dtype), y.shape)
     return y if keepdims else y.reshape([n for a, n in enumerate(x.shape) if a not in axes])
 
 

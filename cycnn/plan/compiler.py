@@ -125,9 +125,11 @@ def _lower(stages: Sequence[Stage], phases: Sequence[Sequence[Value]]) -> list[E
         builder.steps = []
 
     external = builder.external
+    largest = max(nodes, key=lambda node: node.size)
+    # Even a picture that a chain never stores needs addresses, and tables of its bands.
+    require_memory(max(view.buffer.nbytes for view in builder.views.values()), largest.shape)
     chain(steps, external, builder.threads)
     offsets, size = place(steps, external)
-    largest = max(nodes, key=lambda node: node.size)
     passed = sum(buffer.nbytes for buffer in external)
     require_memory(size + passed, largest.shape)
     keep_freed(passed)

@@ -2,6 +2,7 @@
 
 import os
 import random
+import tracemalloc
 from contextlib import suppress
 
 import numpy as np
@@ -13,7 +14,9 @@ from test_onnx_gradients import CASES, CHANNELS, SHAPE
 
 import cycnn
 from cycnn.errors import CycnnError
+from cycnn.nn.calling import Inference, Training
 from cycnn.ops.exchange import IMPORTERS
+from cycnn.plan import memory
 
 ROUNDS = int(os.environ.get("CYCNN_MUTATIONS", "400"))
 INTEGERS = [-(2**63), -(2**31), -7, -2, -1, 0, 0, 1, 1, 2, 3, 4, 7, 2**40, 2**63 - 1]
@@ -84,3 +87,23 @@ def test_mutated_graphs(seed, path):
             model.backward(*map(np.ones_like, as_list(model(x, training=True))))
             ran += 1
     assert 0 < ran < ROUNDS // 4
+
+
+@pytest.mark.parametrize("axis", range(4))
+@pytest.mark.parametrize(("size", "empty"), [(2**27, False), (2**27, True), (2**40, False)])
+def test_a_huge_size_is_refused_before_any_table_is_made(path, monkeypatch, axis, size, empty):
+    monkeypatch.setattr(memory, "memory_at_hand", lambda: 32 << 20)
+    shape = [size if a == axis else n for a, n in enumerate(SHAPE)]
+    shape[axis - 1] *= not empty
+    layers = [node("Conv", "x w", "a"), node("Conv", "a w", "b"), node("Conv", "b w")]
+    chain = layers, "y", 21, {"w": np.ones((4, 4, 2, 2))}
+    tracemalloc.start()
+    try:
+        for nodes, outputs, opset, given in [chain, *SEEDS[: len(CASES)], *SEEDS[len(CASES) :: 8]]:
+            for plan in (Inference, Training):
+                with suppress(CycnnError):
+                    model = build(path, nodes, shape, outputs, opset, **given)
+                    plan(model, [(tuple(shape), np.dtype("f4"))])
+            assert tracemalloc.get_traced_memory()[1] < 200 << 20, nodes[-1].op_type
+    finally:
+        tracemalloc.stop()
