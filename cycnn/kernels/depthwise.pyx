@@ -10,8 +10,11 @@ cdef enum:
     MAX_UNDER = 24  # input rows, and input columns
     STRIP_CHANNELS = 64  # so that the rows that tiles share, and the weights, stay in L1
 
-#: The filter's width and its stride across.
-depthwise_windows = {(3, 1), (3, 2), (5, 1), (5, 2), (7, 1)}
+
+def depthwise_is_built(kernel, stride):
+    """Tiles are unrolled across, and only the size of the table limits them downwards."""
+    return ((kernel[1], stride[1]) in {(3, 1), (3, 2), (5, 1), (5, 2), (7, 1)}
+            and kernel[0] <= MAX_SIDE and stride[0] <= 2)
 
 
 ctypedef const real* Pointer
@@ -124,9 +127,7 @@ cdef class Depthwise(Kernel):
         self.x, self.out, self.weights = channels_last(x), channels_last(out), &weights[0, 0]
         self.epilogue = epilogue_of(out, epilogue)
         self.down, self.across = axis_of(window, 0), axis_of(window, 1)
-        require((self.across.kernel, self.across.stride) in depthwise_windows
-                and self.down.kernel <= MAX_SIDE and self.down.stride <= 2,
-                "a window that is built")
+        require(depthwise_is_built(window[0], window[1]), "a window that is built")
         require(x.shape[::3] == out.shape[::3] and 0 < splits <= x.shape[3] // LANES
                 and (weights.shape[0], weights.shape[1]) == (np.prod(window[0]), x.shape[3]),
                 "a filter for each channel")

@@ -14,7 +14,7 @@ def blend(
     x: Value, axis: int, size: int, outputs: np.ndarray, inputs: np.ndarray, weights: np.ndarray
 ) -> Value:
     """Add position `inputs[i]`, times `weights[i]`, to position `outputs[i]` of `size` zeros."""
-    require_memory(24 * size, (size,))
+    require_memory(24 * size, (size,))  # three tables of indices
     order = np.argsort(outputs, kind="stable")
     starts = np.searchsorted(outputs[order], np.arange(size + 1))
     tables = (constant(table, np.intp) for table in (starts, inputs[order]))

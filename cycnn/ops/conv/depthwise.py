@@ -15,8 +15,7 @@ from cycnn.plan.blocks import ceil_div, cut, even_part
 def is_built(problem: Problem) -> bool:
     """Whether the kernel is built for this problem. The direct one takes any other."""
     build = kernels.build_for(problem.dtype)
-    (rows, columns), (down, across) = problem.window[:2]
-    built = (columns, across) in build.depthwise_windows and rows <= 7 and down <= 2
+    built = build.depthwise_is_built(problem.window.kernel, problem.window.stride)
     return bool(built and problem.depthwise and problem.inputs >= build.lanes)
 
 
