@@ -73,6 +73,10 @@ class Op(Record):
         """The value through the algorithm that suits its shapes, with its weights packed."""
         return None
 
+    def as_result(self, node: Value) -> Value | None:
+        """A cheaper form for a value that only goes to the caller, who gets it in row order."""
+        return None
+
     def parts(self, node: Value) -> Sequence[tuple[Value, tuple[slice, ...]]]:
         """The inputs that are only copied into the output, and so may be computed in place."""
         return ()

@@ -6,6 +6,7 @@ cpdef enum Opcode:
     NOTHING, ADD, SUBTRACT, MULTIPLY, DIVIDE, MULTIPLY_ADD, MAXIMUM, MINIMUM, POWER
     LESS, EQUAL, IF_POSITIVE, CLAMP, ABSOLUTE, SQRT, EXP, LOG, ERF
     LEAKY_RELU, SIGMOID, TANH, SILU, GELU, HARD_SIGMOID, HARD_SWISH
+    IF_BETWEEN, GELU_GRADIENT, HARD_SWISH_GRADIENT
 
 
 cdef inline vec exp_parts(vec x, vec* half_scale) noexcept nogil:
@@ -71,8 +72,8 @@ cdef inline vec horner(vec total, vec t, double a, double b, double c) noexcept 
     return madd(madd(madd(total, t, splat(a)), t, splat(b)), t, splat(c))
 
 
-cdef inline vec erfc(vec x) noexcept nogil:
-    """For x from 0 up, as e^(-x^2) times a fitted polynomial. The fit is within 5e-8, or 1e-15."""
+cdef inline vec erfc_over_bell(vec x) noexcept nogil:
+    """erfc(x) / e^(-x^2), for x from 0 up. The fit gives erfc within 5e-8, or 1e-15."""
     cdef vec t = splat(1) / madd(x, splat(0.375 if sizeof(real) == 4 else 0.25), splat(1))
     cdef vec p = madd(t, splat(-0.25212402), splat(1.12746498))
     if sizeof(real) == 4:
@@ -83,7 +84,11 @@ cdef inline vec erfc(vec x) noexcept nogil:
         p = horner(p, t, 0.048923382022329785, -1.4472553211037962, 1.899809929485172)
         p = horner(p, t, -1.1580374724665718, 0.6964107593330537, -0.05616004858109789)
         p = horner(p, t, 0.17519101038314547, 0.13620040399177902, 0.14132526592449635)
-    return p * t * quick_exp(-x * x)
+    return p * t
+
+
+cdef inline vec erfc(vec x) noexcept nogil:
+    return erfc_over_bell(x) * quick_exp(-x * x)
 
 
 cdef inline vec erf(vec x) noexcept nogil:
@@ -97,6 +102,14 @@ cdef inline vec erf(vec x) noexcept nogil:
 cdef inline vec gelu(vec x) noexcept nogil:
     cdef vec tail = erfc(absolute(x) * splat(math.M_SQRT1_2)) * splat(0.5)
     return x * if_less(x, splat(0), tail, splat(1) - tail)
+
+
+cdef inline vec gelu_slope(vec x) noexcept nogil:
+    """The normal distribution, plus x times its density. The two share an exponential."""
+    cdef vec size = absolute(x) * splat(math.M_SQRT1_2)
+    cdef vec tail = madd(size, splat(-math.M_2_SQRTPI), erfc_over_bell(size)) * splat(0.5)
+    tail = tail * quick_exp(-size * size)
+    return if_less(x, splat(0), tail, splat(1) - tail)
 
 
 cdef vec power_by_lane(vec base, vec exponent) noexcept nogil:
@@ -158,6 +171,13 @@ cdef inline vec evaluate(Opcode opcode, vec a, vec b, vec c) noexcept nogil:
         return at_most(at_least(madd(a, b, c), zero), one)
     elif opcode == HARD_SWISH:
         return a * at_most(at_least(madd(a, splat(1.0 / 6), splat(0.5)), zero), one)
+    elif opcode == IF_BETWEEN:
+        return if_less(zero, a, if_less(a, c, b, zero), zero)
+    elif opcode == GELU_GRADIENT:
+        return b * gelu_slope(a)
+    elif opcode == HARD_SWISH_GRADIENT:
+        c = if_less(a, splat(3), b * madd(a, splat(1.0 / 3), splat(0.5)), b)
+        return if_less(splat(-3), a, c, zero)
     return power_by_lane(a, b)
 
 
@@ -204,7 +224,10 @@ cdef void operate(Opcode op, real* to, const real* a, Py_ssize_t n, Operands res
            or loop_if(MULTIPLY, op, to, a, n, rest)
            or loop_if(MULTIPLY_ADD, op, to, a, n, rest)
            or loop_if(CLAMP, op, to, a, n, rest)
-           or loop_if(IF_POSITIVE, op, to, a, n, rest))
+           or loop_if(IF_POSITIVE, op, to, a, n, rest)
+           or loop_if(IF_BETWEEN, op, to, a, n, rest)
+           or loop_if(GELU_GRADIENT, op, to, a, n, rest)
+           or loop_if(HARD_SWISH_GRADIENT, op, to, a, n, rest))
 
 
 cdef inline vec combine(bint maximum, vec a, vec b) noexcept nogil:
@@ -219,7 +242,7 @@ cdef inline vec across_lanes(bint maximum, vec v) noexcept nogil:
     """The sum or the maximum of a vector's lanes, in every lane."""
     cdef int merged = 1
     while merged < LANES:
-        v = combine(maximum, zip_low(v, v), zip_high(v, v))
+        v = combine(maximum, zip_low(merged >= GROUP, v, v), zip_high(merged >= GROUP, v, v))
         merged *= 2
     return v
 

@@ -25,20 +25,47 @@ cdef class Blend(Kernel):
         cdef Block block = block_at(&self.grid, task)
         cdef const real* x = locate(frame, self.x.data)
         cdef real* out = locate(frame, self.out.data)
-        cdef Py_ssize_t image, row, column
-        for image in range(block.image, block.image + block.images):
+        cdef Py_ssize_t image = block.image, row, column
+        if self.out.width == self.out.channels == 1:
+            while image + 4 <= block.image + block.images:
+                self.blend_numbers(x, out, image, block)
+                image += 4
+        for image in range(image, block.image + block.images):
             for row in range(block.row, block.row + block.rows):
                 for column in range(block.column, block.column + block.columns):
                     self.blend_pixel(x + pixel_offset(&self.x, image, 0, column),
                                      out + pixel_offset(&self.out, image, row, column), row)
 
+    cdef inline void blend_numbers(self, const real* x, real* out, Py_ssize_t image,
+                                   Block block) noexcept nogil:
+        """Along the fastest axis a row is one number, and four images share the tables' cost."""
+        cdef Py_ssize_t x_step = self.x.image_step, out_step = self.out.image_step, row, term
+        cdef const real* source
+        cdef vec[4] sums
+        cdef int i
+        x, out = x + image * x_step, out + pixel_offset(&self.out, image, block.row, 0)
+        for row in range(block.row, block.row + block.rows):
+            for i in range(4):
+                sums[i] = splat(0)
+            for term in range(self.starts[row], self.starts[row + 1]):
+                source = x + self.indices[term] * self.x.row_step
+                for i in range(4):
+                    sums[i] = madd(splat(source[i * x_step]), splat(self.weights[term]), sums[i])
+            for i in range(4):
+                out[i * out_step] = first_lane(sums[i])
+            out += self.out.row_step
+
     cdef inline void blend_pixel(self, const real* x, real* out, Py_ssize_t row) noexcept nogil:
         cdef Py_ssize_t done = 0, channels = self.out.channels
+        if channels < LANES:
+            self.blend_vectors(1, channels, x, out, row)
+            return
         while done + 4 * LANES <= channels:
             self.blend_vectors(4, LANES, x + done, out + done, row)
             done += 4 * LANES
         while done < channels:
-            self.blend_vectors(1, min(channels - done, LANES), x + done, out + done, row)
+            done = min(done, channels - LANES)  # the last vector overlaps the one before
+            self.blend_vectors(1, LANES, x + done, out + done, row)
             done += LANES
 
     cdef inline void blend_vectors(self, int vectors, int lanes, const real* x, real* out,

@@ -15,13 +15,17 @@ cdef inline void copy_row(real* to, const real* source, Py_ssize_t count) noexce
     store(to + count - LANES, load(source + count - LANES))
 
 
+cdef inline vec load_every_other(const real* source) noexcept nogil:
+    """Nothing is read past the last number wanted."""
+    return even_then_odd(load(source), load(source + LANES - 1))
+
+
 cdef inline void copy_every_other(real* to, const real* source, Py_ssize_t count) noexcept nogil:
-    """For a vector or more. Nothing is read past the last number wanted."""
+    """For a vector or more."""
     cdef Py_ssize_t v, i
     for v in range(ceil_div(count, LANES)):
         i = min(v * LANES, count - LANES)
-        store(to + i, even_lanes(load(source + 2 * i),
-                                 load_some(source + 2 * i + LANES, LANES - 1)))
+        store(to + i, load_every_other(source + 2 * i))
 
 
 cdef inline void fill_row(real* to, vec value, Py_ssize_t count) noexcept nogil:
@@ -32,20 +36,30 @@ cdef inline void fill_row(real* to, vec value, Py_ssize_t count) noexcept nogil:
         store_some(to + count - count % LANES, value, count % LANES)
 
 
+cdef inline void transpose_by_zips(bint groups, int count, int step, vec* square) noexcept nogil:
+    """Zipping each of `count` vectors with the one half of them on, log2(count) times."""
+    cdef vec[LANES] zipped
+    cdef int i, merged = 1
+    while merged < count:
+        for i in range(count // 2):
+            zipped[2 * i] = zip_low(groups, square[i * step], square[(i + count // 2) * step])
+            zipped[2 * i + 1] = zip_high(groups, square[i * step], square[(i + count // 2) * step])
+        for i in range(count):
+            square[i * step] = zipped[i]
+        merged *= 2
+
+
 cdef inline void transpose_square(int rows, int columns, real* to, Py_ssize_t to_step,
                                   const real* source, Py_ssize_t source_step) noexcept nogil:
-    """Zipping each vector with the one half a square on, log2(LANES) times, transposes it."""
-    cdef vec[LANES] square, zipped
-    cdef int i, merged = 1
+    """Each small square of groups is transposed where it is, and then they change places."""
+    cdef vec[LANES] square
+    cdef int i
     for i in range(LANES):
         square[i] = load_some(source + i * source_step, rows) if i < columns else splat(0)
-    while merged < LANES:
-        for i in range(LANES // 2):
-            zipped[2 * i] = zip_low(square[i], square[i + LANES // 2])
-            zipped[2 * i + 1] = zip_high(square[i], square[i + LANES // 2])
-        for i in range(LANES):
-            square[i] = zipped[i]
-        merged *= 2
+    for i in range(LANES // GROUP):
+        transpose_by_zips(False, GROUP, 1, square + i * GROUP)
+    for i in range(GROUP):
+        transpose_by_zips(True, LANES // GROUP, GROUP, square + i)
     for i in range(LANES):
         if i < rows:
             store_some(to + i * to_step, square[i], columns)
@@ -53,17 +67,22 @@ cdef inline void transpose_square(int rows, int columns, real* to, Py_ssize_t to
 
 cdef void transpose_plane(real* to, Py_ssize_t to_step, const real* source, Py_ssize_t source_step,
                           Py_ssize_t rows, Py_ssize_t columns) noexcept nogil:
-    cdef Py_ssize_t down, across, r, c
-    for down in range(ceil_div(rows, LANES)):
+    """A cache line is read whole while it is there: a power-of-two step would soon evict it."""
+    cdef int height = min(rows, LANES), width = min(columns, LANES), line = elements(64)
+    cdef Py_ssize_t down, across, r, c, end
+    for down in range(ceil_div(rows, line)):
+        end = min((down + 1) * line, rows)
         for across in range(ceil_div(columns, LANES)):
-            r, c = down * LANES, across * LANES
-            if r + LANES <= rows and c + LANES <= columns:
-                transpose_square(LANES, LANES, to + r * to_step + c, to_step,
-                                 source + c * source_step + r, source_step)
-            else:
-                transpose_square(min(rows - r, LANES), min(columns - c, LANES),
-                                 to + r * to_step + c, to_step,
-                                 source + c * source_step + r, source_step)
+            r, c = down * line, min(across * LANES, columns - width)  # the last squares overlap
+            while r < end:
+                r = min(r, rows - height)
+                if height == width == LANES:
+                    transpose_square(LANES, LANES, to + r * to_step + c, to_step,
+                                     source + c * source_step + r, source_step)
+                else:
+                    transpose_square(height, width, to + r * to_step + c, to_step,
+                                     source + c * source_step + r, source_step)
+                r += LANES
 
 
 cdef inline void copy_numbers(Plane to, Plane source, Py_ssize_t rows,

@@ -1,21 +1,69 @@
-# Convolution to a few channels, which would leave most lanes idle. Here vectors run along the rows
-# of planes instead, and it is the weights that are broadcast.
+# Convolution with vectors along the rows of planes, in which it is the weights that are broadcast.
+# It suits a few output channels, which would leave most lanes idle, and work on a caller's planes
+# that is too light to repay turning them to channels-last and back.
 
-cdef inline void narrow_tile(int outputs, int count, vec* sums, const real* source,
-                             const Py_ssize_t* starts, const Py_ssize_t* taps,
-                             Py_ssize_t depth, const real* weights) noexcept nogil:
+cdef enum:
+    MAX_OUTPUTS = 4  # of a tile
+
+
+cdef inline void narrow_tile(int outputs, int count, const Product* product, Py_ssize_t first,
+                             Py_ssize_t plane_step) noexcept nogil:
+    """Here a product's rows are vectors of `columns` pixels, and its weights [output, depth]."""
     cdef const real* pixels[MAX_ROWS]
-    cdef vec row
+    cdef vec[MAX_SUMS] sums, done
+    cdef vec[MAX_ROWS] rows
+    cdef Py_ssize_t[MAX_SUMS] targets
+    cdef const real* bias = product.epilogue.bias
     cdef Py_ssize_t k
-    cdef int i, o
+    cdef int n, i, o
+    for n in range(count * outputs):
+        sums[n] = splat(0)
     for i in range(count):
-        pixels[i] = source + starts[i]
-    for k in range(depth):
-        for i in range(count):
-            row = load_once(pixels[i] + taps[k])
-            for o in range(outputs):
-                sums[i * outputs + o] = madd(row, splat(weights[k * outputs + o]),
-                                             sums[i * outputs + o])
+        pixels[i] = product.source + product.starts[first + i]
+    for k in range(product.depth):
+        for n in range(count * outputs):  # the tile's shorter side stays in registers
+            i = n % count if count < outputs else n // outputs
+            o = n // count if count < outputs else n % outputs
+            if o == 0:
+                rows[i] = load_once(pixels[i] + product.taps[k])
+            sums[o * count + i] = madd(rows[i], splat(product.weights[o * product.depth + k]),
+                                       sums[o * count + i])
+    for n in range(count * outputs):
+        done[n] = sums[n] + splat(bias[n // count] if bias else 0)
+        targets[n] = product.targets[first + n % count] + n // count * plane_step
+    finish_tile(count * outputs, 1, False, done, &product.epilogue, 0, targets, product.columns)
+    store_tile(count * outputs, 1, False, done, product.epilogue.out, targets, product.columns)
+
+
+cdef inline void narrow_rows(int outputs, int count, const Product* product,
+                             Py_ssize_t plane_step) noexcept nogil:
+    cdef Py_ssize_t tile
+    for tile in range(ceil_div(product.rows, count)):
+        narrow_tile(outputs, count, product, tile * count, plane_step)
+
+
+cdef void multiply_narrow(int outputs, const Product* product,
+                          Py_ssize_t plane_step) noexcept nogil:
+    if outputs == 1:
+        narrow_rows(1, MAX_ROWS, product, plane_step)
+    elif outputs == 2:
+        narrow_rows(2, 4, product, plane_step)
+    elif outputs == 3:
+        narrow_rows(3, 4, product, plane_step)
+    else:
+        narrow_rows(4, TILE_VECTORS + 1, product, plane_step)
+
+
+cdef Py_ssize_t list_vectors(Py_ssize_t* table, Block block, const Image* image,
+                             Py_ssize_t row_stride) noexcept nogil:
+    """A row's last vector overlaps the one before. The last of all fills up the last tile."""
+    cdef Py_ssize_t total = list_pixels(table, in_vectors(block), image, row_stride, LANES)
+    cdef Py_ssize_t across = ceil_div(block.columns, LANES), i
+    for i in range(block.images * block.rows if across > 1 else 0):
+        table[(i + 1) * across - 1] -= across * LANES - block.columns
+    for i in range(MAX_ROWS):
+        table[total + i] = table[total - 1]
+    return total
 
 
 cdef bint has_dense_rows(const Image* image, const Sweep* sweep) noexcept:
@@ -29,69 +77,66 @@ cdef inline Block in_vectors(Block block) noexcept nogil:
 
 @cython.final
 cdef class Narrow(Kernel):
-    """Takes weights of [filter row, column and channel, 1 to 4 outputs], and writes planes."""
+    """Takes weights of [group, output, filter row, column and channel], and writes planes.
+
+    A task takes one `block` of output pixels and one of `splits` shares of the outputs.
+    """
 
     cdef Sweep sweep
     cdef Image out
-    cdef const real* weights
+    cdef const real[:, :, ::1] weights
     cdef Epilogue epilogue
-    cdef Py_ssize_t[::1] taps, planes
-    cdef Py_ssize_t starts_offset, targets_offset
+    cdef Py_ssize_t[::1] taps
+    cdef Py_ssize_t splits, starts_offset, targets_offset
 
-    def __init__(self, x, const real[:, ::1] weights, out, epilogue, window, block):
-        self.out, self.epilogue = image_of(out), epilogue_of(out, epilogue)
-        self.sweep = sweep_of(self, x, window, self.out.height, self.out.width, block, PLANES)
-        self.taps, self.weights = taps_of(&self.sweep, x.shape[3]), &weights[0, 0]
+    def __init__(self, x, weights, out, epilogue, window, block, splits):
+        groups, outputs, depth = weights.shape
+        inputs = x.shape[3] // groups
+        self.weights, self.out, self.epilogue = weights, image_of(out), epilogue_of(out, epilogue)
+        self.sweep = sweep_of(self, x[..., :inputs], window, self.out.height, self.out.width, block,
+                              PLANES)
+        self.sweep.source.channel_step = image_of(x).channel_step
+        # Planes that are read again and again could fall in a few cache sets.
+        self.sweep.in_place &= outputs <= MAX_OUTPUTS
+        self.taps = taps_of(&self.sweep, inputs)
         require(x.shape[0] == out.shape[0] and has_dense_rows(&self.out, &self.sweep)
-                and not self.epilogue.pooling, "plain, dense rows")
-        require(2 * weights.shape[0] == self.taps.shape[0]
-                and weights.shape[1] == self.out.channels <= 4, "a few weights for each tap")
-        self.planes = offsets([self.out.channels], [self.out.channel_step])
+                and not self.epilogue.pooling and splits > 0, "plain, dense rows")
+        require((2 * depth, groups * inputs, groups * outputs)
+                == (self.taps.shape[0], x.shape[3], out.shape[3]), "weights for each tap")
         self.starts_offset = self.reserve(table_bytes(&self.sweep.grid) + 64)
-        self.targets_offset = self.reserve(table_bytes(&self.sweep.grid))
-        self.tasks = self.sweep.grid.blocks
+        self.targets_offset = self.reserve(table_bytes(&self.sweep.grid) + 64)
+        self.splits, self.tasks = splits, self.sweep.grid.blocks * splits
 
     cdef void run(self, Py_ssize_t task, const Frame* frame) noexcept nogil:
-        cdef Block block = block_at(&self.sweep.grid, task)
-        if self.out.channels == 1:
-            self.run_block(1, 8, block, frame)
-        elif self.out.channels == 2:
-            self.run_block(2, 4, block, frame)
-        elif self.out.channels == 3:
-            self.run_block(3, TILE_VECTORS + 1, block, frame)
-        else:
-            self.run_block(4, TILE_VECTORS, block, frame)
-
-    cdef inline void run_block(self, int outputs, int count, Block block,
-                               const Frame* frame) noexcept nogil:
+        cdef Block block = block_at(&self.sweep.grid, task % self.sweep.grid.blocks)
+        cdef Py_ssize_t split = task // self.sweep.grid.blocks
+        cdef Py_ssize_t inputs = self.sweep.source.channels, outputs = self.weights.shape[1]
         cdef Py_ssize_t* starts = <Py_ssize_t*>(frame.scratch + self.starts_offset)
         cdef Py_ssize_t* targets = <Py_ssize_t*>(frame.scratch + self.targets_offset)
-        cdef Image x = input_under(&self.sweep, block, 0, self.sweep.source.channels, frame)
+        cdef bint staged = is_staged(&self.sweep, block)
+        cdef const real* weights = locate(frame, &self.weights[0, 0, 0])
         cdef Epilogue epilogue = shifted(
             located(self.epilogue, frame),
-            pixel_offset(&self.out, block.image, block.row, block.column), 0), here
-        cdef const real* weights = locate(frame, self.weights)
-        cdef Py_ssize_t total = list_pixels(starts, in_vectors(block), &x, self.sweep.down.stride,
-                                            LANES)
-        cdef Py_ssize_t first = 0, left = block.columns, depth = self.taps.shape[0] // 2
-        cdef vec[MAX_SUMS] sums, finished
-        cdef int i
-        list_pixels(targets, in_vectors(block), &self.out, 1, LANES)
-        for i in range(count):
-            starts[total + i] = 0  # for the last tile's spare rows
-        while first < total:
-            for i in range(count * outputs):
-                sums[i] = splat(0)
-            narrow_tile(outputs, count, sums, x.data, starts + first, &self.taps[depth], depth,
-                        weights)
-            for i in range(count * outputs):
-                finished[i] = sums[i] + splat(epilogue.bias[i % outputs] if epilogue.bias else 0)
-            for i in range(min(count, total - first)):
-                here = shifted(epilogue, targets[first + i], 0)
-                emit(outputs, 1, False, &finished[i * outputs], &here, &self.planes[0],
-                     min(left, LANES))
-                left = left - LANES if left > LANES else block.columns
-            first += count
+            pixel_offset(&self.out, block.image, block.row, block.column), 0)
+        cdef Py_ssize_t output = share(self.out.channels, split, self.splits)
+        cdef Py_ssize_t end = share(self.out.channels, split + 1, self.splits), group_end = 0, some
+        cdef Product product
+        product.depth, product.columns = self.weights.shape[2], min(block.columns, LANES)
+        product.starts, product.targets = starts, targets
+        product.taps = &self.taps[product.depth if staged else 0]
+        product.rows = list_vectors(targets, block, &self.out, 1)
+        list_vectors(starts, block, &self.sweep.band if staged else &self.sweep.source,
+                     self.sweep.down.stride)
+        while output < end:
+            if output >= group_end:
+                group_end = min((output // outputs + 1) * outputs, end)
+                product.source = input_under(&self.sweep, block, output // outputs * inputs, inputs,
+                                             frame).data
+            some = min(group_end - output, MAX_OUTPUTS)
+            product.weights = weights + output * product.depth
+            product.epilogue = shifted(epilogue, output * (self.out.channel_step - 1), output)
+            multiply_narrow(some, &product, self.out.channel_step)
+            output += some
 
 
 @cython.final

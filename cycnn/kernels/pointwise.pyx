@@ -5,7 +5,7 @@ cdef enum:
     RUN = 4 * TILE_VECTORS  # vectors that go through the program together, in registers
     SLAB = 1024  # numbers that are gathered at a time, when an operand is not dense
     TOTALS = 4  # vectors that a run's sums shrink to, if their period allows
-    LONG_ROW = 8  # vectors
+    LONG_ROW = 24  # vectors
     MAX_REGISTERS = 64
 
 
@@ -72,6 +72,7 @@ cdef inline void interpret(int vectors, int lanes, const Instruction* code, cons
                        or step_if(ADD, vectors, op, values, rest, lanes)
                        or step_if(CLAMP, vectors, op, values, rest, lanes)
                        or step_if(IF_POSITIVE, vectors, op, values, rest, lanes)
+                       or step_if(IF_BETWEEN, vectors, op, values, rest, lanes)
                        or step_if(LEAKY_RELU, vectors, op, values, rest, lanes)
                        or step_if(HARD_SIGMOID, vectors, op, values, rest, lanes)
                        or step_if(HARD_SWISH, vectors, op, values, rest, lanes)):

@@ -36,7 +36,11 @@ cdef struct Row:
 
 
 cdef class Pool(Kernel):
-    """Max or average pooling. A task takes one `block` of output pixels."""
+    """Max or average pooling. A task takes one `block` of output pixels.
+
+    In pictures of one channel, vectors run along the `regular` windows, if there are any: a range
+    of equal ones that lie 1 or 2 pixels apart.
+    """
 
     cdef Image x, y
     cdef Span down, across
@@ -44,8 +48,9 @@ cdef class Pool(Kernel):
     cdef const real* sign
     cdef Grid grid
     cdef bint maximum, pairs
+    cdef Py_ssize_t first_regular, regular, apart
 
-    def __init__(self, x, y, sign, bint maximum, tables, dilation, block):
+    def __init__(self, x, y, sign, regular, bint maximum, tables, dilation, block):
         self.x, self.y, self.maximum = channels_last(x), channels_last(y), maximum
         require(x.shape[::3] == y.shape[::3], "equal batches and channels")
         self.sign, self.tables = by_channel(sign, self.x.channels), tables
@@ -54,6 +59,14 @@ cdef class Pool(Kernel):
         self.pairs = maximum and all([(table[:, 1] == 2).all() for table in tables])
         self.grid = grid_of(self.y.count, self.y.height, self.y.width, block)
         self.tasks = self.grid.blocks
+        if regular:
+            self.first_regular, self.regular = regular.start, len(regular)
+            steps = np.diff(tables[1][regular.start:regular.stop], axis=0)
+            require(len(steps) + 1 == self.regular >= LANES and sign is None
+                    and self.x.channels == self.x.pixel_step == self.y.pixel_step == 1
+                    and self.grid.columns == self.y.width, "whole rows of one channel")
+            self.apart = steps[0, 0]
+            require(self.apart in (1, 2) and (steps == (self.apart, 0, 0)).all(), "equal windows")
 
     cdef Row row_at(self, Block block, Py_ssize_t image, Py_ssize_t index,
                     const Frame* frame) noexcept nogil:
@@ -78,12 +91,29 @@ cdef class Pool(Kernel):
         for image in range(block.image, block.image + block.images):
             for index in range(block.row, block.row + block.rows):
                 row = self.row_at(block, image, index, frame)
-                if self.pairs:
-                    pool_row(True, 2, row)
-                elif self.maximum:
-                    pool_row(True, 0, row)
+                if self.regular:
+                    self.pool_along(row)
                 else:
-                    pool_row(False, 0, row)
+                    self.pool_channels(row)
+
+    cdef void pool_channels(self, Row row) noexcept nogil:
+        if self.pairs:
+            pool_row(True, 2, row)
+        elif self.maximum:
+            pool_row(True, 0, row)
+        else:
+            pool_row(False, 0, row)
+
+    cdef void pool_along(self, Row row) noexcept nogil:
+        cdef Py_ssize_t end = self.first_regular + self.regular
+        row.windows = self.first_regular
+        self.pool_channels(row)
+        if self.maximum:
+            pool_regular(True, self.apart, &row, self.first_regular, end)
+        else:
+            pool_regular(False, self.apart, &row, self.first_regular, end)
+        row.windows, row.across, row.y = self.y.width - end, row.across + 3 * end, row.y + end
+        self.pool_channels(row)
 
 
 cdef const real* by_channel(const real[::1] vector, Py_ssize_t channels) except? NULL:
@@ -110,6 +140,30 @@ cdef inline void pool_row(bint maximum, int side, Row row) noexcept nogil:
         if channel < row.channels:
             pool_vector(maximum, side or row.rows, columns, row.channels - channel, &row, window, x,
                         y, channel)
+
+
+cdef inline void pool_regular(bint maximum, Py_ssize_t apart, const Row* row, Py_ssize_t window,
+                              Py_ssize_t end) noexcept nogil:
+    """Two vectors of windows at a time. The last ones overlap those before."""
+    cdef Py_ssize_t columns = row.across[3 * window + 1], r, c, v
+    cdef vec divisor = splat(row.divisor * row.across[3 * window + 2]), value
+    cdef Py_ssize_t[2] first
+    cdef const real* corners[2]
+    cdef const real* pixel
+    cdef vec[2] totals
+    while window < end:
+        for v in range(2):
+            first[v], totals[v] = min(window + v * LANES, end - LANES), neutral(maximum)
+            corners[v] = row.x + row.across[3 * first[v]]
+        for r in range(row.rows):
+            for c in range(columns):
+                for v in range(2):
+                    pixel = corners[v] + r * row.down_step + c * row.across_step
+                    value = load(pixel) if apart == 1 else load_every_other(pixel)
+                    totals[v] = combine(maximum, totals[v], value)
+        for v in range(2):
+            store(row.y + first[v], totals[v] if maximum else totals[v] / divisor)
+        window += 2 * LANES
 
 
 cdef inline void pool_vector(bint maximum, Py_ssize_t rows, Py_ssize_t columns, int lanes,
@@ -151,7 +205,7 @@ cdef class PoolGradient(Pool):
 
     def __init__(self, x, y, dy, dx, vectors, bint maximum, tables, dilation, block):
         sign, scale, slope, offset = vectors or [None] * 4
-        Pool.__init__(self, x, y, sign, maximum, tables, dilation, block)
+        Pool.__init__(self, x, y, sign, None, maximum, tables, dilation, block)
         self.dy, self.dx = channels_last(dy), <real*>laid_out_like(x, dx)
         require(dy.shape == y.shape, "a gradient for each output")
         self.scale = by_channel(scale, self.x.channels)

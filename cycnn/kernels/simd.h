@@ -73,6 +73,7 @@ PRIMITIVE vec load(const real *p) { return *(const unaligned_vec *)p; }
 /* Into a register: GCC would otherwise repeat the load in each instruction that uses it. */
 PRIMITIVE vec load_once(const real *p) { return *(const volatile unaligned_vec *)p; }
 PRIMITIVE void store(real *p, vec v) { *(unaligned_vec *)p = v; }
+PRIMITIVE real first_lane(vec v) { return v[0]; }
 PRIMITIVE vec lane_numbers(void) { return (vec){EACH_LANE()}; }
 PRIMITIVE vec absolute(vec x) { return (vec)((mask)x & ~(mask)splat(-0.0)); }
 
@@ -157,22 +158,31 @@ PRIMITIVE vec fraction(vec x) { return IN_RANGE(x) - whole_part(x); }
 PRIMITIVE vec scaled_by_whole(vec v, vec x) { return v * power_of_two(whole_part(x)); }
 #endif
 
-/* Interleave the first, or the second, halves of two vectors. */
-#define ZIP_LOW(i) ((i) / 2 + (i) % 2 * LANES)
-#define ZIP_HIGH(i) (ZIP_LOW(i) + LANES / 2)
+/* Interleave the first, or the second, halves of two vectors: within each group of 16 bytes, or
+ * whole groups. To move single lanes between groups would take AVX2 twice the instructions. */
+#define GROUP BY_PRECISION(4, 2)
+#define ZIP_LOW(i) ((i) / GROUP * GROUP + (i) % GROUP / 2 + (i) % 2 * LANES)
+#define ZIP_HIGH(i) (ZIP_LOW(i) + GROUP / 2)
+#define GROUPS_LOW(i) ((i) / GROUP / 2 * GROUP + (i) % GROUP + (i) / GROUP % 2 * LANES)
+#define GROUPS_HIGH(i) (GROUPS_LOW(i) + LANES / 2)
 #ifdef __clang__
 #define SHUFFLE(a, b, f) __builtin_shufflevector(a, b, EACH_LANE(f))
 #else
 #define SHUFFLE(a, b, f) __builtin_shuffle(a, b, (mask){EACH_LANE(f)})
 #endif
-PRIMITIVE vec zip_low(vec a, vec b) { return SHUFFLE(a, b, ZIP_LOW); }
-PRIMITIVE vec zip_high(vec a, vec b) { return SHUFFLE(a, b, ZIP_HIGH); }
+PRIMITIVE vec zip_low(int groups, vec a, vec b) {
+    return groups ? SHUFFLE(a, b, GROUPS_LOW) : SHUFFLE(a, b, ZIP_LOW);
+}
+PRIMITIVE vec zip_high(int groups, vec a, vec b) {
+    return groups ? SHUFFLE(a, b, GROUPS_HIGH) : SHUFFLE(a, b, ZIP_HIGH);
+}
 
-/* Every other lane of a, then of b. */
+/* Every other lane of a, then of b: its odd ones, or the sum of each pair. */
 #define EVEN(i) (2 * (i))
 #define ODD(i) (2 * (i) + 1)
-PRIMITIVE vec even_lanes(vec a, vec b) { return SHUFFLE(a, b, EVEN); }
-PRIMITIVE vec sum_pairs(vec a, vec b) { return even_lanes(a, b) + SHUFFLE(a, b, ODD); }
+#define EVEN_THEN_ODD(i) (2 * (i) + (2 * (i) >= LANES))
+PRIMITIVE vec even_then_odd(vec a, vec b) { return SHUFFLE(a, b, EVEN_THEN_ODD); }
+PRIMITIVE vec sum_pairs(vec a, vec b) { return SHUFFLE(a, b, EVEN) + SHUFFLE(a, b, ODD); }
 
 /* The first n numbers, over and over. n is 1, 2, or in float32 4. */
 PRIMITIVE vec splat_run(const real *p, int n) {

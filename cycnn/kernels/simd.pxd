@@ -5,7 +5,7 @@ from libc.stdint cimport uint64_t
 cdef extern from "simd.h" nogil:
     ctypedef double real
     ctypedef double vec
-    enum: LANES, TILE_VECTORS, MANTISSA_BITS, EXPONENT_BIAS, FLUSH_DENORMALS, HAS_OPENMP
+    enum: LANES, GROUP, TILE_VECTORS, MANTISSA_BITS, EXPONENT_BIAS, FLUSH_DENORMALS, HAS_OPENMP
 
     vec splat(real x)
     vec load(const real* p)
@@ -14,6 +14,7 @@ cdef extern from "simd.h" nogil:
     void store(real* p, vec v)
     vec load_some(const real* p, int lanes)
     void store_some(real* p, vec v, int lanes)
+    real first_lane(vec v)
     vec lane_numbers()
     vec madd(vec a, vec b, vec c)
     vec absolute(vec x)
@@ -28,9 +29,9 @@ cdef extern from "simd.h" nogil:
     vec larger(vec a, vec b)
     vec if_less(vec a, vec b, vec yes, vec no)
     vec if_equal(vec a, vec b, vec yes, vec no)
-    vec zip_low(vec a, vec b)
-    vec zip_high(vec a, vec b)
-    vec even_lanes(vec a, vec b)
+    vec zip_low(bint groups, vec a, vec b)
+    vec zip_high(bint groups, vec a, vec b)
+    vec even_then_odd(vec a, vec b)
     vec sum_pairs(vec a, vec b)
     vec splat_run(const real* p, int count)
 

@@ -31,6 +31,7 @@ cdef struct Sweep:
     Grid grid  # of window positions
     bint planar  # the band
     bint in_place  # whether the source's layout serves as it is
+    Py_ssize_t spare_lanes  # the most that a row's last vector can have, if vectors run along rows
 
 
 cdef Sweep sweep_of(Kernel kernel, source, window, Py_ssize_t height, Py_ssize_t width, block,
@@ -57,12 +58,12 @@ cdef Sweep sweep_of(Kernel kernel, source, window, Py_ssize_t height, Py_ssize_t
     size = band.count * band.image_step | LANES
     band.channel_step = size if sweep.planar else 1
     if sweep.planar:
-        sweep.in_place = reads == NUMBERS
+        sweep.in_place = sweep.source.pixel_step == 1
     else:
         sweep.in_place = (sweep.source.channel_step == 1
                           and (reads == NUMBERS or sweep.source.channels % LANES == 0))
-    sweep.band_offset = 0
-    if is_staged(&sweep, Block(0, 1, 0, height, 0, width)):
+    sweep.band_offset, sweep.spare_lanes = 0, LANES - 1 if reads == PLANES else 0
+    if reads == PLANES or is_staged(&sweep, Block(0, 1, 0, height, 0, width)):
         size = size * (band.channels if sweep.planar else 1) + LANES
         # It is the pixels after the padding that are copied, so they are the ones to align.
         sweep.band_offset = kernel.reserve(size * sizeof(real)) + sizeof(real) * (
@@ -77,7 +78,7 @@ cdef inline bint is_inside(const Axis* axis, Py_ssize_t first, Py_ssize_t count,
 
 
 cdef inline bint is_staged(const Sweep* sweep, Block block) noexcept nogil:
-    return not (sweep.in_place
+    return not (sweep.in_place and not block.columns & sweep.spare_lanes
                 and is_inside(&sweep.down, block.row, block.rows, sweep.source.height)
                 and is_inside(&sweep.across, block.column, block.columns, sweep.source.width))
 
@@ -101,8 +102,7 @@ cdef Image input_under(const Sweep* sweep, Block block, Py_ssize_t channel, Py_s
         source.data += pixel_offset(&source, block.image, top, left)
         return source
     band.data = <real*>(frame.scratch + sweep.band_offset)
-    if sweep.planar and not sweep.in_place:
-        width += LANES - 1 - (block.columns - 1) % LANES  # the last vector's spare lanes read zeros
+    width += -block.columns & sweep.spare_lanes  # which read zeros
     for image in range(block.images):
         for row in range(height):
             to = band.data + pixel_offset(&band, image, row, 0)

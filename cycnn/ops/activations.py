@@ -34,10 +34,19 @@ __all__ = [
 ]
 
 
+# Only gradients hold these, so they are never differentiated or saved.
+_IF_BETWEEN, _GELU_GRADIENT, _HARD_SWISH_GRADIENT = (
+    Pointwise(opcode, lambda *_: [], "")
+    for opcode in ("IF_BETWEEN", "GELU_GRADIENT", "HARD_SWISH_GRADIENT")
+)
+
+
 def _between(x: Value, low: float | None, high: float | None, dy: Value) -> Value:
     """`dy` where x lies strictly between two numbers, and otherwise zero."""
     assert low is not None
     assert high is not None
+    if low == 0 and high < math.inf:
+        return _IF_BETWEEN(x, dy, high)
     if high < math.inf:
         dy = IF_POSITIVE(high - x, dy, 0)
     return IF_POSITIVE(x - low if low else x, dy, 0) if low > -math.inf else dy
@@ -71,11 +80,6 @@ def _silu_derivative(dy: Value, y: Value, x: Value) -> list[Value]:
     return [dy * gate * (x * (1 - gate) + 1)]
 
 
-def _gelu_derivative(dy: Value, y: Value, x: Value) -> list[Value]:
-    density = EXP(x * x * -0.5) * (1 / math.sqrt(2 * math.pi))
-    return [dy * (ERF(x * math.sqrt(0.5)) * 0.5 + 0.5 + x * density)]
-
-
 # Where the output is enough for the derivative, the input need not be kept, or even stored.
 CLAMP = Pointwise(
     "CLAMP", lambda dy, y, x, low, high: [_between(y, scalar(low), scalar(high), dy)], _write_clamp
@@ -86,17 +90,13 @@ TANH = Pointwise("TANH", lambda dy, y, x: [dy * (1 - y * y)], "Tanh")
 SILU = Pointwise(
     "SILU", _silu_derivative, lambda writer, x: writer.node("Mul", x, writer.node("Sigmoid", x))
 )
-GELU = Pointwise("GELU", _gelu_derivative, _write_gelu)
+GELU = Pointwise("GELU", lambda dy, y, x: [_GELU_GRADIENT(x, dy)], _write_gelu)
 HARD_SIGMOID = Pointwise(
     "HARD_SIGMOID",
     lambda dy, y, x, slope, offset: [_between(y, 0, 1, dy * slope)],
     lambda writer, x, a, b: writer.node("HardSigmoid", x, alpha=scalar(a), beta=scalar(b)),
 )
-HARD_SWISH = Pointwise(
-    "HARD_SWISH",
-    lambda dy, y, x: [IF_POSITIVE(x + 3, IF_POSITIVE(3 - x, dy * (x * (1 / 3) + 0.5), dy), 0)],
-    "HardSwish",
-)
+HARD_SWISH = Pointwise("HARD_SWISH", lambda dy, y, x: [_HARD_SWISH_GRADIENT(x, dy)], "HardSwish")
 
 
 @operator

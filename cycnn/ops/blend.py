@@ -41,7 +41,8 @@ class Blend(Op):
     def lower(self, node: Value, builder: Builder) -> View:
         x, *tables = node.inputs
         order = [a for a in builder.read(x).order if x.shape[a] > 1 or a == self.axis]
-        if order[-1] == self.axis:  # vectors run along another axis
+        # Vectors must run along another axis, but only many terms repay turning the array.
+        if order[-1] == self.axis and tables[1].size > 2 * (x.shape[self.axis] + tables[0].size):
             order[-2:] = order[:-3:-1]
         order = [a for a in range(x.ndim) if a not in order] + order
         source = builder.read(x, tuple(order), dense=True)

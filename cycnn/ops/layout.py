@@ -52,11 +52,21 @@ class Reshape(Rearrangement):
     def source_view(self, node: Value, view: View) -> View | None:
         return view.reshape(node.inputs[0].shape) if view.size else None
 
+    def as_result(self, node: Value) -> Value | None:
+        (x,) = node.inputs
+        found = x.op.as_result(x) if x.op else None
+        return None if found is None else self(found)
+
     def to_onnx(self, node: Value, writer: Writer) -> str:
         (x,) = node.inputs
         if node.ndim == 2 and x.shape[:1] == self.to[:1]:
             return writer.node("Flatten", x)
         return writer.node("Reshape", x, writer.sizes(self.to, inferred=True))
+
+
+def reshaped(x: Value) -> Value:
+    """What `x` is a reshaping of, or else itself."""
+    return x.inputs[0] if isinstance(x.op, Reshape) else x
 
 
 @syntax

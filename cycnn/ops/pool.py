@@ -25,7 +25,7 @@ from cycnn.ops.window import (
     window_for,
     with_rank,
 )
-from cycnn.plan import CHANNELS_LAST, Builder, View
+from cycnn.plan import CHANNELS_LAST, PLANES, Builder, View
 from cycnn.plan.bands import Bands
 from cycnn.plan.blocks import Block, ceil_div, cut
 from cycnn.plan.memory import require_memory
@@ -88,13 +88,31 @@ class Pool(Op):
         return replace(self, window=down)(replace(self, window=across)(*node.inputs))
 
     def lower(self, node: Value, builder: Builder) -> View:
+        if (planes := self._lower_in_planes(node, builder)) is not None:
+            return planes
         x, out = builder.read(node.inputs[0], CHANNELS_LAST), builder.allocate(node, CHANNELS_LAST)
         sign = builder.read(node.inputs[1], (0,)) if node.inputs[1:] else None
         settings = self.settings(x.shape, node.shape, builder)
         x, y = _channels_last(x, out)
         rows = self.window.stride[0], self.window.span[0], self.window.before[0]
         bands = Bands(x, y, settings[-1][:2], *rows) if type(self) is Pool else None
-        builder.step("Pool", x, y, sign, *settings, bands=bands)
+        builder.step("Pool", x, y, sign, None, *settings, bands=bands)
+        return out
+
+    def _lower_in_planes(self, node: Value, builder: Builder) -> View | None:
+        """Long rows are pooled as they lie, unless a gradient will need them turned anyway."""
+        source, *sign = node.inputs
+        x, window = builder.read(source), self.window
+        stride, span, before = window.stride[1], window.span[1], window.before[1]
+        regular = range(ceil_div(before, stride), (x.shape[3] + before - span) // stride + 1)
+        plain = type(self) is Pool and stride <= 2 and not sign and source not in builder.kept
+        if not (plain and x.fits(PLANES, True) and len(regular) >= 3 * builder.kernels.lanes):
+            return None
+        out = builder.allocate(node, PLANES, dense=True)
+        x, y = (view.as_shape(view.shape[0] * view.shape[1], 1, *view.shape[2:]) for view in (x, out))
+        *settings, (images, rows, _) = self.settings(x.shape, y.shape, builder)
+        block = images, rows, y.shape[3]
+        builder.step("Pool", *_channels_last(x, y), None, regular, *settings, block)
         return out
 
     def settings(

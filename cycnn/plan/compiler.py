@@ -66,9 +66,8 @@ def compile_stages(stages: Sequence[Stage], changing: Sequence[Parameter] = ()) 
     live: dict[Value, Value] = {p: Stored(p.storage, fixed=False) for p in (*changing, *written)}
     with tracing():
         roots = rewrite([value for phase in phases for value in phase], live.get)
-        roots = expand(
-            rewrite(fuse(simplify(expand(roots))), lambda v: v.op.specialise(v) if v.op else None)
-        )
+        roots = _as_results(fuse(simplify(expand(roots))))
+        roots = expand(rewrite(roots, lambda v: v.op.specialise(v) if v.op else None))
         ahead = _computed_ahead(roots)
         leaves = {value: Stored(result.storage) for value, result in ahead.items()}
         remaining = iter(_substitute(roots, leaves))
@@ -81,6 +80,12 @@ def compile_stages(stages: Sequence[Stage], changing: Sequence[Parameter] = ()) 
         executable.sources = {leaves[value]: result.parameters for value, result in ahead.items()}
         executable.written = list(stage.writes)
     return executables
+
+
+def _as_results(roots: Sequence[Value]) -> list[Value]:
+    needed = {value for node in topological(roots) for value in node.inputs}
+    found = [root.op.as_result(root) if root.op and root not in needed else None for root in roots]
+    return [root if new is None else new for root, new in zip(roots, found, strict=True)]
 
 
 def _substitute(roots: Sequence[Value], leaves: Mapping[Value, Value]) -> list[Value]:

@@ -11,6 +11,7 @@ from cycnn.graph import Shape
 #: An order lists axes from the slowest in memory to the fastest.
 Order = tuple[int, ...]
 CHANNELS_LAST: Order = (0, 2, 3, 1)
+PLANES: Order = (0, 1, 2, 3)
 
 
 class Buffer:

@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from cycnn import kernels
-from cycnn.graph import Value
+from cycnn.graph import Input, Value
+from cycnn.ops.layout import reshaped
 from cycnn.ops.window import Window
 from cycnn.plan import Builder
 from cycnn.plan.blocks import Block, ceil_div, count_blocks, cut, even_part, round_up
@@ -33,11 +34,15 @@ class Problem(NamedTuple):
     dtype: np.dtype
     #: Whether tiles may fold the depth into lanes, which makes the weights slow to pack.
     folds: bool = False
+    #: Whether the input is known to lie in planes, and whether the output is wanted so.
+    from_planes: bool = False
+    to_planes: bool = False
 
     @staticmethod
     def of(x: Value, window: Window, groups: int, outputs: int) -> "Problem":
         size = window.positions(x.shape[2:])
-        return Problem(window, groups, x.shape[1], outputs, x.shape[0], *size, x.dtype)
+        sizes = x.shape[1], outputs, x.shape[0], *size
+        return Problem(window, groups, *sizes, x.dtype, from_planes=isinstance(reshaped(x), Input))
 
     @property
     def depthwise(self) -> bool:
@@ -50,6 +55,11 @@ class Problem(NamedTuple):
     @property
     def pixels(self) -> Block:
         return self.batch, self.height, self.width
+
+    @property
+    def by_pixel(self) -> bool:
+        """Whether each output pixel is made of one input pixel, so that rows mean nothing."""
+        return self.window.kernel == (1, 1) and not self.window.padded
 
     def vectors(self, channels: int) -> int:
         return ceil_div(channels, kernels.build_for(self.dtype).lanes)
@@ -100,18 +110,24 @@ def winograd_cycles(problem: Problem, tile: int) -> float:
 
 
 def narrow_cycles(problem: Problem) -> float:
-    vectors = problem.batch * problem.height * problem.vectors(problem.width)
-    turning = problem.inputs * kernels.build_for(problem.dtype).lanes  # into planes
-    return vectors * (problem.depth * max(1, problem.outputs / 2) + turning)
+    rows, width = problem.height, problem.width
+    rows, width = (1, rows * width) if problem.by_pixel else (rows, width)
+    outputs = problem.outputs // problem.groups
+    staging = 2 if problem.from_planes else kernels.build_for(problem.dtype).lanes
+    each = problem.groups * problem.depth * max(1, outputs / 2) + problem.inputs * staging
+    return problem.batch * rows * problem.vectors(width) * (each + 2 * problem.outputs)
 
 
 def is_narrow(problem: Problem) -> bool:
-    """Whether vectors are better laid along the rows than along the few output channels."""
-    if problem.groups > 1 or problem.outputs > 4 or problem.window.stride[1] > 1:
+    """Whether vectors are better laid along the rows than along the output channels."""
+    few = problem.groups == 1 and problem.outputs <= 4
+    if not (few or problem.to_planes) or (problem.window.stride[1] > 1 and not problem.by_pixel):
         return False
     if (forced := _forced.get()) is not None:
         return forced == NARROW
-    return narrow_cycles(problem) < cheapest(problem).cycles
+    turned = problem.inputs * problem.from_planes + problem.outputs * problem.to_planes
+    turning = math.prod(problem.pixels) * turned / kernels.build_for(problem.dtype).lanes * 5
+    return narrow_cycles(problem) < cheapest(problem).cycles + turning
 
 
 def is_stencil(problem: Problem) -> bool:

@@ -72,6 +72,13 @@ class Conv(Sliding):
         problem = Problem.of(node.inputs[0], self.window, self.groups, self.outputs)
         return None if depthwise.is_built(problem) else fused
 
+    def as_result(self, node: Value) -> Value | None:
+        x = node.inputs[0]
+        problem = Problem.of(x, self.window, self.groups, self.outputs)._replace(to_planes=True)
+        if problem.from_planes and is_narrow(problem) and not self.epilogue.pools:
+            return narrow.convolve(problem, self.epilogue, *node.inputs)
+        return None
+
     def specialise(self, node: Value) -> Value:
         x, weights, *extras = node.inputs
         if (cheaper := shortcuts.find(self, node)) is not None:
@@ -109,6 +116,10 @@ class WeightGradient(Op):
         problem = Problem.of(x, window, groups, dy.shape[1])
         if is_narrow(problem):
             return narrow.weight_gradient(problem, x, dy)
+        if window == Window((1, 1)):  # then the two operands can change places
+            turned = Problem.of(dy, window, groups, x.shape[1])
+            if is_narrow(turned):
+                return narrow.weight_gradient(turned, dy, x).transpose(1, 0, 2, 3)
         tile = cheapest(problem, transforms_weights=True, gradient=True).tile
         if tile:
             return winograd.weight_gradient(problem, tile, x, dy)

@@ -1,44 +1,64 @@
-"""Convolution to a few channels, with vectors along the rows, and its weight gradient."""
+"""Convolution with vectors along the rows of planes, and its weight gradient."""
 
 import math
 
 from cycnn import kernels
 from cycnn.graph import Op, Shape, Value
-from cycnn.ops.conv.choice import Problem, chunk_count, narrow_cycles
+from cycnn.ops.conv.choice import Problem, chunk_count, narrow_cycles, share_out
 from cycnn.ops.conv.sliding import Sliding
 from cycnn.ops.epilogue import Epilogue
-from cycnn.plan import CHANNELS_LAST, Builder, View
-from cycnn.plan.blocks import Block, ceil_div, count_blocks, cut
+from cycnn.ops.window import Window
+from cycnn.plan import CHANNELS_LAST, PLANES, Builder, View
+from cycnn.plan.blocks import Block, ceil_div, count_blocks, cut, round_up
 
-_PLANES = (0, 1, 2, 3)
+
+def _block_pixels(problem: Problem) -> int:
+    """Few enough for all their planes to stay in cache, and in L1 if they are read many times."""
+    inputs = problem.inputs // problem.groups
+    if problem.outputs <= 4 * problem.groups:
+        return max(256, 8192 // inputs)
+    return min(2048, max(96, 24 * 1024 // problem.dtype.itemsize // inputs))
 
 
-def _block(problem: Problem, tasks: int = 1) -> Block:
-    """Few enough pixels for all their planes to stay in cache."""
-    pixels = max(256, 8192 // problem.inputs)
-    shape = problem.pixels
-    return cut(shape, min(pixels, max(256, ceil_div(math.prod(shape), tasks))), 8, 16)
+def _block(problem: Problem) -> Block:
+    return cut(problem.pixels, _block_pixels(problem), 8, 16)
+
+
+def _as_one_row(x: Value, stride: tuple[int, int] = (1, 1)) -> Value:
+    return x[:, :, :: stride[0], :: stride[1]].reshape(*x.shape[:2], 1, -1)
 
 
 def convolve(
     problem: Problem, epilogue: Epilogue, x: Value, weights: Value, *extras: Value
 ) -> Value:
-    op = Narrow(problem.window, 1, problem.outputs, epilogue=epilogue)
-    return op(x, weights.transpose(2, 3, 1, 0).reshape(-1, problem.outputs), *extras)
+    weights = weights.transpose(0, 2, 3, 1).reshape(problem.groups, -1, problem.depth)
+    window = Window((1, 1)) if problem.by_pixel else problem.window
+    op = Narrow(window, problem.groups, problem.outputs, epilogue=epilogue)
+    if not problem.by_pixel:
+        return op(x, weights, *extras)
+    extras = tuple(_as_one_row(extra) if extra.ndim == 4 else extra for extra in extras)
+    y = op(_as_one_row(x, problem.window.stride), weights, *extras)
+    return y.reshape(*y.shape[:2], problem.height, problem.width)
 
 
 class Narrow(Sliding):
     def lower(self, node: Value, builder: Builder) -> View:
         x, weights = node.inputs[:2]
-        problem = Problem.of(x, self.window, 1, self.outputs)
-        out, arguments = self.operands(node, builder, _PLANES, builder.read(x))
-        arguments[1] = builder.read(weights, (0, 1), dense=True)
-        block = _block(problem, builder.tasks(narrow_cycles(problem), node.size))
-        builder.step("Narrow", *arguments, self.window[:4], block)
+        problem = Problem.of(x, self.window, self.groups, self.outputs)
+        out, arguments = self.operands(node, builder, PLANES, builder.read(x))
+        arguments[1] = builder.read(weights, (0, 1, 2), dense=True)
+        tiles = self.groups * ceil_div(self.outputs // self.groups, 4)
+        work = _block_pixels(problem), 8, tiles, narrow_cycles(problem), self.groups > 1
+        (images, rows, columns), splits = share_out(builder, problem.pixels, *work)
+        block = images, rows, round_up(columns, (48 if tiles > self.groups else 16))
+        builder.step("Narrow", *arguments, self.window[:4], block, splits)
         return out
 
 
 def weight_gradient(problem: Problem, x: Value, dy: Value) -> Value:
+    if problem.by_pixel:
+        x, dy = _as_one_row(x, problem.window.stride), _as_one_row(dy)
+        problem = Problem.of(x, Window((1, 1)), 1, problem.outputs)
     total = NarrowGradient(problem)(x, dy).sum((0, 3))
     return total.reshape(*problem.window.kernel, -1, problem.outputs).transpose(3, 2, 0, 1)
 
@@ -56,9 +76,9 @@ class NarrowGradient(Op):
     def lower(self, node: Value, builder: Builder) -> View:
         p, (x, dy) = self.problem, node.inputs
         views = [
-            view.transpose(CHANNELS_LAST) for view in (builder.read(x), builder.read(dy, _PLANES))
+            view.transpose(CHANNELS_LAST) for view in (builder.read(x), builder.read(dy, PLANES))
         ]
-        out = builder.allocate(node, _PLANES, dense=True)
+        out = builder.allocate(node, PLANES, dense=True)
         sums = out.as_shape(out.shape[0], 1, p.depth, math.prod(out.shape[2:]))
         builder.step("NarrowGradient", *views, sums, 1, out.shape[3], p.window[:4], _block(p), 1)
         return out
