@@ -114,8 +114,8 @@ class BuildKernels(build_ext):
         return True
 
 
-cpu, native = cythonize(
-    [extension("cpu"), extension("native")],
+*plain, native = cythonize(
+    [extension("cpu"), extension("calls"), extension("native")],
     build_dir="build/checked" if SANITIZE else "build",
     compiler_directives={
         "language_level": 3,
@@ -128,7 +128,7 @@ cpu, native = cythonize(
     },
 )
 setup(
-    ext_modules=[cpu, *builds_of(native)],
+    ext_modules=[*plain, *builds_of(native)],
     cmdclass={"build_ext": BuildKernels},
     options={"bdist_wheel": {"py_limited_api": "cp311"}},
 )

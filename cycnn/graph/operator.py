@@ -100,6 +100,8 @@ class Op(Record):
 
 def lift(*operands: Operand) -> tuple[Value, ...]:
     """Make constants of numbers and arrays, in the precision of the values beside them."""
+    if all([isinstance(x, Value) for x in operands]):
+        return operands  # type: ignore[return-value]
     real = next((x.dtype for x in operands if isinstance(x, Value) and x.dtype in REALS), None)
     return tuple(x if isinstance(x, Value) else _constant(x, real) for x in operands)
 

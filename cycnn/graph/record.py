@@ -11,27 +11,29 @@ class Record:
     _positional: ClassVar[list[str]]
     _compared: ClassVar[list[str]]
     _defaults: ClassVar[dict[str, Any]]
+    _names: ClassVar[set[str]]
 
     def __init_subclass__(cls) -> None:
         cls.__doc__ = cls.__doc__ or cls.__name__  # or `dataclass` inspects a signature for one
         found = fields(dataclass(init=False, repr=False, eq=False)(cls))  # type: ignore[arg-type]
         cls._positional = [each.name for each in found if not each.kw_only]
         cls._compared = [each.name for each in found if each.compare]
-        cls._defaults = {each.name: each.default for each in found}
+        cls._defaults = {each.name: each.default for each in found if each.default is not MISSING}
+        cls._names = {each.name for each in found}
 
     def __init__(self, *values: Any, **named: Any) -> None:
-        given = self._defaults | dict(zip(self._positional, values, strict=False)) | named
-        extra = len(values) > len(self._positional) or len(given) > len(self._defaults)
-        if extra or any(value is MISSING for value in given.values()):
-            raise TypeError(f"{type(self).__name__} takes {', '.join(self._defaults)}")
-        key = (type(self), *(given[name] for name in self._compared))
-        vars(self).update(given, _key=key)
+        given = vars(self)
+        given.update(self._defaults)
+        given.update(zip(self._positional, values, strict=False), **named)
+        if len(values) > len(self._positional) or given.keys() != self._names:
+            raise TypeError(f"{type(self).__name__} takes {', '.join(self._positional)}")
+        self._key = (type(self), *map(given.get, self._compared))
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Record) and self.__dict__["_key"] == other.__dict__["_key"]
+        return isinstance(other, Record) and self._key == other._key
 
     def __hash__(self) -> int:
-        return hash(self.__dict__["_key"])
+        return hash(self._key)
 
     def __repr__(self) -> str:
         settings = ", ".join(f"{name}={getattr(self, name)!r}" for name in self._compared)

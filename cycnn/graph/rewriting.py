@@ -1,7 +1,8 @@
 """Walking a graph, and building another from it."""
 
 from collections import Counter
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from operator import attrgetter
 from typing import TypeVar
 
 from cycnn.graph.operator import Op
@@ -34,7 +35,13 @@ def postorder(
 
 def topological(outputs: Iterable[Value], known: Container[Value] = ()) -> list[Value]:
     """The values that some outputs need, each after its inputs, stopping at `known` ones."""
-    return postorder(outputs, lambda value: value.inputs, known)
+    return postorder(outputs, attrgetter("inputs"), known)
+
+
+def rebuilt(node: Value, done: Mapping[Value, Value]) -> Value:
+    """The same operator on the values that replace its inputs."""
+    inputs = tuple(map(done.__getitem__, node.inputs))
+    return node if inputs == node.inputs or node.op is None else node.op(*inputs)
 
 
 def rewrite(
@@ -50,9 +57,7 @@ def rewrite(
 
     def visit(roots: Sequence[Value]) -> None:
         for old in topological(roots, done):
-            inputs = tuple(done[value] for value in old.inputs)
-            same = all(a is b for a, b in zip(inputs, old.inputs, strict=True))
-            new = old if same or old.op is None else old.op(*inputs)
+            new = rebuilt(old, done)
             replacement = done[new] if new in done else rule(new)
             if replacement is not None and new not in done:
                 visit([replacement])

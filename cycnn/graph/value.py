@@ -28,7 +28,7 @@ def _reflected(name: str) -> Callable[..., "Value"]:
 
 def _variadic(name: str) -> Callable[..., "Value"]:
     return lambda self, *sizes: SYNTAX[name](
-        self, sizes[0] if len(sizes) == 1 and np.ndim(sizes[0]) else sizes
+        self, sizes[0] if len(sizes) == 1 and type(sizes[0]) is not int and np.ndim(sizes[0]) else sizes
     )
 
 
@@ -48,7 +48,7 @@ class Value:
         self.shape, self.dtype = shape, np.dtype(dtype)
         self.op, self.inputs = op, inputs
         #: Whether it depends on weights and constants alone.
-        self.fixed: bool = all(value.fixed for value in inputs)
+        self.fixed: bool = all([value.fixed for value in inputs])
 
     @property
     def ndim(self) -> int:

@@ -22,7 +22,7 @@ from cycnn.kernels.threads import get_num_threads
 from cycnn.nn.calling import signature_of
 from cycnn.plan import Executable, compile_graph, new_workspace
 from cycnn.plan.builder import Step
-from cycnn.plan.executable import as_input
+from cycnn.kernels.calls import as_input
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -20,7 +20,7 @@ cdef class Conv(Kernel):
         groups = weights.shape[0]
         inputs = 1 if depthwise else x.shape[3] // groups
         require(x.shape[3] % groups == 0 and out.shape[3] % groups == 0, "whole groups")
-        self.weights = panels_of(weights, np.prod(window[0]) * inputs, out.shape[3] // groups)
+        self.weights = panels_of(weights, prod(window[0]) * inputs, out.shape[3] // groups)
         require(not depthwise or (x.shape[3] == self.weights.columns == out.shape[3]
                                   and self.weights.width <= 2 * LANES), "narrow panels")
         require(x.shape[0] == out.shape[0] and splits > 0, "equal batches")

@@ -30,10 +30,10 @@ cdef inline void copy_every_other(real* to, const real* source, Py_ssize_t count
 
 cdef inline void fill_row(real* to, vec value, Py_ssize_t count) noexcept nogil:
     cdef Py_ssize_t i
-    for i in range(count // LANES):
+    cdef int lanes = min(count, LANES)
+    for i in range((count - 1) // LANES):
         store(to + i * LANES, value)
-    if count % LANES:
-        store_some(to + count - count % LANES, value, count % LANES)
+    store_some(to + count - lanes, value, lanes)
 
 
 cdef inline void transpose_by_zips(bint groups, int count, int step, vec* square) noexcept nogil:
@@ -69,11 +69,13 @@ cdef void transpose_plane(real* to, Py_ssize_t to_step, const real* source, Py_s
                           Py_ssize_t rows, Py_ssize_t columns) noexcept nogil:
     """A cache line is read whole while it is there: a power-of-two step would soon evict it."""
     cdef int height = min(rows, LANES), width = min(columns, LANES), line = elements(64)
-    cdef Py_ssize_t down, across, r, c, end
+    cdef Py_ssize_t down, across, r, c, i, end
     for down in range(ceil_div(rows, line)):
         end = min((down + 1) * line, rows)
         for across in range(ceil_div(columns, LANES)):
             r, c = down * line, min(across * LANES, columns - width)  # the last squares overlap
+            for i in range(width if columns > 32 else 0):  # the hardware follows only so many rows
+                prefetch(source + (c + i) * source_step + r + 2 * line, 0, 2)
             while r < end:
                 r = min(r, rows - height)
                 if height == width == LANES:

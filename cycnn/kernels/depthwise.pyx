@@ -129,7 +129,7 @@ cdef class Depthwise(Kernel):
         self.down, self.across = axis_of(window, 0), axis_of(window, 1)
         require(depthwise_is_built(window[0], window[1]), "a window that is built")
         require(x.shape[::3] == out.shape[::3] and 0 < splits <= x.shape[3] // LANES
-                and (weights.shape[0], weights.shape[1]) == (np.prod(window[0]), x.shape[3]),
+                and (weights.shape[0], weights.shape[1]) == (prod(window[0]), x.shape[3]),
                 "a filter for each channel")
         require(not self.epilogue.pooling, "no pooling")
         self.zeros = np.zeros(self.x.channels, x.dtype)

@@ -77,10 +77,13 @@ cdef inline Py_ssize_t share(Py_ssize_t total, Py_ssize_t part, Py_ssize_t parts
 
 cdef Py_ssize_t[::1] offsets(shape, steps):
     """The offset of each element of a strided array, in row order."""
-    table = np.zeros((), np.intp)
-    for size, step in zip(shape, steps):
-        table = np.add.outer(table, np.arange(size) * step)
-    return table.ravel()
+    cdef Py_ssize_t[::1] table = np.zeros(prod(shape), np.intp)
+    cdef Py_ssize_t size, step, i, filled = 1
+    for size, step in zip(shape[::-1], steps[::-1]):
+        for i in range(filled, filled * size):
+            table[i] = table[i - filled] + step
+        filled *= size
+    return table
 
 
 cdef struct Block:

@@ -10,6 +10,8 @@ from libc.math cimport INFINITY
 
 from cycnn.kernels.simd cimport *
 
+from math import prod
+
 import numpy as np
 
 lanes = LANES
@@ -33,7 +35,7 @@ include "narrow.pyx"
 include "winograd_transforms.pyx"
 include "winograd.pyx"
 include "pool.pyx"
-include "layer_norm.pyx"
+include "norm.pyx"
 include "blend.pyx"
 include "chain.pyx"
 include "training.pyx"

@@ -142,28 +142,43 @@ cdef inline void pool_row(bint maximum, int side, Row row) noexcept nogil:
                         y, channel)
 
 
-cdef inline void pool_regular(bint maximum, Py_ssize_t apart, const Row* row, Py_ssize_t window,
+cdef inline void pool_regular(bint maximum, Py_ssize_t apart, const Row* row, Py_ssize_t first,
                               Py_ssize_t end) noexcept nogil:
-    """Two vectors of windows at a time. The last ones overlap those before."""
-    cdef Py_ssize_t columns = row.across[3 * window + 1], r, c, v
-    cdef vec divisor = splat(row.divisor * row.across[3 * window + 2]), value
-    cdef Py_ssize_t[2] first
-    cdef const real* corners[2]
-    cdef const real* pixel
-    cdef vec[2] totals
+    cdef Py_ssize_t columns = row.across[3 * first + 1]
+    if columns == 2:
+        pool_run(maximum, 2, apart, row[0], first, end)
+    elif columns == 3:
+        pool_run(maximum, 3, apart, row[0], first, end)
+    else:
+        pool_run(maximum, columns, apart, row[0], first, end)
+
+
+cdef inline void pool_run(bint maximum, Py_ssize_t columns, Py_ssize_t apart, Row row,
+                          Py_ssize_t window, Py_ssize_t end) noexcept nogil:
+    """A vector of windows at a time. The last overlaps the one before."""
+    cdef vec divisor = splat(row.divisor * row.across[3 * window + 2]), total
+    cdef const real* pixels
+    cdef Py_ssize_t _
     while window < end:
-        for v in range(2):
-            first[v], totals[v] = min(window + v * LANES, end - LANES), neutral(maximum)
-            corners[v] = row.x + row.across[3 * first[v]]
-        for r in range(row.rows):
-            for c in range(columns):
-                for v in range(2):
-                    pixel = corners[v] + r * row.down_step + c * row.across_step
-                    value = load(pixel) if apart == 1 else load_every_other(pixel)
-                    totals[v] = combine(maximum, totals[v], value)
-        for v in range(2):
-            store(row.y + first[v], totals[v] if maximum else totals[v] / divisor)
-        window += 2 * LANES
+        window = min(window, end - LANES)
+        pixels = row.x + row.across[3 * window]
+        total = pool_across(maximum, columns, apart, pixels, row.across_step)
+        for _ in range(1, row.rows):
+            pixels += row.down_step
+            total = combine(maximum, total,
+                            pool_across(maximum, columns, apart, pixels, row.across_step))
+        store(row.y + window, total if maximum else total / divisor)
+        window += LANES
+
+
+cdef inline vec pool_across(bint maximum, Py_ssize_t columns, Py_ssize_t apart, const real* pixels,
+                            Py_ssize_t step) noexcept nogil:
+    cdef vec total = neutral(maximum), value
+    cdef Py_ssize_t c
+    for c in range(columns):
+        value = load(pixels + c * step) if apart == 1 else load_every_other(pixels + c * step)
+        total = combine(maximum, total, value) if c else value
+    return total
 
 
 cdef inline void pool_vector(bint maximum, Py_ssize_t rows, Py_ssize_t columns, int lanes,

@@ -13,6 +13,7 @@ from cycnn.errors import CycnnError, DtypeError
 from cycnn.graph import Input, Value, current_trace, tracing
 from cycnn.graph.operator import REALS
 from cycnn.graph.value import SYNTAX
+from cycnn.kernels.calls import describe
 from cycnn.kernels.threads import get_num_threads
 from cycnn.plan import Executable, PlanCache, compile_graph
 
@@ -20,7 +21,6 @@ Arguments = ParamSpec("Arguments")
 Function = TypeVar("Function", bound=Callable[..., Any])
 #: Anything else, but for tuples and lists, is taken for an array.
 _SETTINGS = (float, Number, np.generic, str, slice, range, EllipsisType, NoneType, type, np.dtype)
-_OWN_KEYS = frozenset([int, str, NoneType])  # unlike 1.0, True and -0.0, which equal other settings
 
 
 def operator(build: Callable[Arguments, Value]) -> Callable[..., Any]:
@@ -32,9 +32,9 @@ def operator(build: Callable[Arguments, Value]) -> Callable[..., Any]:
         if current_trace():
             return build(*args, **kwargs)
         arrays: list[np.ndarray] = []
-        key: Hashable = get_num_threads(), _describe(args, arrays)
+        key: Hashable = get_num_threads(), describe(args, arrays, _describe_other)
         if kwargs:
-            key = key, _describe(kwargs.values(), arrays), *kwargs
+            key = key, describe(kwargs.values(), arrays, _describe_other), *kwargs
         if (found := plans.get(key)) is None:
             if (plain := _with_plain_settings(build, args, kwargs)) is not None:
                 return call(*plain[0], **plain[1])
@@ -96,20 +96,13 @@ def _is_array(argument: Any) -> bool:
     return not isinstance(argument, (tuple, list, _SETTINGS))
 
 
-def _describe(arguments: Any, arrays: list[np.ndarray]) -> Hashable:
-    """What a plan depends on in some arguments. Their arrays are collected on the way."""
-    key: list[Any] = []
-    for argument in arguments:
-        if type(argument) in _OWN_KEYS:
-            key.append(argument)
-        elif type(argument) is np.ndarray or _is_array(argument):
-            arrays.append(array := np.asarray(argument))
-            key.append((array.shape, array.dtype))
-        elif isinstance(argument, (tuple, list)):
-            key.append(_describe(argument, arrays))
-        else:
-            key.append((type(argument), repr(argument)))
-    return tuple(key)
+def _describe_other(argument: Any, arrays: list[np.ndarray]) -> Hashable:
+    if isinstance(argument, (tuple, list)):
+        return describe(argument, arrays, _describe_other)
+    if isinstance(argument, _SETTINGS):
+        return type(argument), repr(argument)
+    arrays.append(array := np.asarray(argument))
+    return array.shape, array.dtype
 
 
 def _replace_arrays(argument: Any, inputs: Any) -> Any:

@@ -52,7 +52,8 @@ class Dense(Op):
         place = consumer.inputs.index(node)
         others = [value for value in consumer.inputs if value is not node]
         numbers = [scalar(value) for value in others]
-        vector = self._per_channel(node, others[0]) if others else None
+        affine = others and op in (ADD, SUBTRACT, MULTIPLY)
+        vector = self._per_channel(node, others[0]) if affine else None
         if isinstance(op, Pool) and op.halves and addend is None and self.channel_axis == 1:
             if others:
                 return None

@@ -4,7 +4,7 @@ import math
 from typing import Literal
 
 from cycnn.errors import ShapeError
-from cycnn.graph import Op, Operand, Parameter, Shape, Value, current_trace
+from cycnn.graph import Input, Op, Operand, Parameter, Shape, Value, current_trace
 from cycnn.graph.operator import lift
 from cycnn.ops.arithmetic import MAXIMUM, SQRT
 from cycnn.ops.conv.forward import check_channels
@@ -12,6 +12,8 @@ from cycnn.ops.eager import operator
 from cycnn.ops.exchange import Writer, imports
 from cycnn.ops.layout import broadcast_shapes, broadcast_to, unbroadcast
 from cycnn.plan import Builder, View
+
+_CACHED_GROUP = 2**19  # numbers
 
 
 def moments(x: Value, axes: tuple[int, ...]) -> tuple[Value, Value]:
@@ -107,6 +109,22 @@ class LayerNorm(Op):
         return out
 
 
+class GroupNorm(Normalise):
+    """`Normalise` of [sample, group, plane, ...] that lie in this order, a group at a time."""
+
+    def expand(self, node: Value) -> None:  # type: ignore[override]
+        return None
+
+    def lower(self, node: Value, builder: Builder) -> View:
+        order, (samples, groups, planes, *_) = tuple(range(node.ndim)), node.shape
+        x, *vectors = (builder.read(v, order[: v.ndim], dense=True) for v in node.inputs)
+        out, tasks = builder.allocate(node, order, True), builder.tasks(node.size, samples * groups)
+        shape = samples * groups, planes, math.prod(node.shape[3:])
+        vectors = [vector.as_shape(vector.size) for vector in vectors]
+        builder.step("GroupNorm", x.as_shape(*shape), *vectors, out.as_shape(*shape), self.eps, tasks)
+        return out
+
+
 class BatchNorm(Op):
     """With stored statistics. A convolution before it absorbs the expansion into its weights."""
 
@@ -189,7 +207,11 @@ def group_norm(
         raise ShapeError(f"the channels of shape {x.shape} do not divide into {num_groups} groups")
     split = (num_groups, x.shape[1] // num_groups)
     grouped = x.reshape(x.shape[0], *split, *x.shape[2:])
-    op = Normalise(tuple(range(2, grouped.ndim)), float(eps))
+    # In training, the gradient shares the sums of the separate passes.
+    trace = current_trace()
+    alone = isinstance(x, Input) and x.ndim > 2 and not (trace and trace.training)
+    kind = GroupNorm if alone and 0 < math.prod(grouped.shape[2:]) <= _CACHED_GROUP else Normalise
+    op = kind(tuple(range(2, grouped.ndim)), float(eps))
     return op(grouped, *(v.reshape(*split, *[1] * (x.ndim - 2)) for v in vectors)).reshape(x.shape)
 
 

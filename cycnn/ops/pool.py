@@ -106,7 +106,7 @@ class Pool(Op):
         stride, span, before = window.stride[1], window.span[1], window.before[1]
         regular = range(ceil_div(before, stride), (x.shape[3] + before - span) // stride + 1)
         plain = type(self) is Pool and stride <= 2 and not sign and source not in builder.kept
-        if not (plain and x.fits(PLANES, True) and len(regular) >= 3 * builder.kernels.lanes):
+        if not (plain and x.fits(PLANES, True) and len(regular) >= 8 * builder.kernels.lanes):
             return None
         out = builder.allocate(node, PLANES, dense=True)
         x, y = (view.as_shape(view.shape[0] * view.shape[1], 1, *view.shape[2:]) for view in (x, out))

@@ -26,25 +26,22 @@ class Bands:
     def table(self) -> np.ndarray:
         """For each band, the bytes from and to which it reads, then writes, if both are dense."""
         (count, height), (stride, span, before) = self.out.shape[:2], self._window
-        first_image = np.arange(0, count, self._block[0])[:, None]
-        first_row = np.arange(0, height, self._block[1])
-        last_image = np.minimum(first_image + self._block[0], count) - 1
-        end_row = first_row + self._block[1]  # not clipped: a Winograd tile reads for all its rows
-        columns = [
-            _byte(self.source, first_image, first_row * stride - before),
-            _byte(self.source, last_image, (end_row - 1) * stride - before + span),
-            _byte(self.out, first_image, first_row),
-            _byte(self.out, last_image, end_row),
-        ]
-        return np.stack(columns, -1).reshape(-1, 4).astype(np.intp)
+        first_image = np.arange(0, count, self._block[0])
+        images = np.minimum(first_image[:, None, None] + [0, self._block[0] - 1] * 2, count - 1)
+        # The end is not clipped before the stride: a Winograd tile reads for all its rows.
+        rows = np.arange(0, height, self._block[1])[:, None] * [stride, stride, 1, 1]
+        rows += [-before, (self._block[1] - 1) * stride - before + span, 0, self._block[1]]
+        views = self.source, self.source, self.out, self.out
+        heights = np.array([view.shape[1] for view in views])
+        places = images * heights + np.minimum(np.maximum(rows, 0), heights)
+        table: np.ndarray = places * [_row_bytes(view) for view in views]
+        return table.reshape(-1, 4)
 
 
-def _byte(view: View, image: np.ndarray, row: np.ndarray) -> np.ndarray:
-    _, height, width, channels = view.shape
-    place: np.ndarray = image * height + np.minimum(np.maximum(row, 0), height)
-    return place * width * channels * view.buffer.dtype.itemsize
+def _row_bytes(view: View) -> int:
+    return view.shape[2] * view.shape[3] * view.buffer.dtype.itemsize
 
 
 def band_rows(view: View) -> int:
     """How many rows of a picture make a band that repays a task, and leaves room for others."""
-    return max(1, BAND_BYTES // (view.shape[2] * view.shape[3] * view.buffer.dtype.itemsize))
+    return max(1, BAND_BYTES // _row_bytes(view))

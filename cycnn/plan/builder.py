@@ -32,11 +32,13 @@ class Step(NamedTuple):
         stack = list(self.arguments)
         while stack:
             item = stack.pop()
+            if type(item) is int:
+                continue
             if isinstance(item, View):
                 yield item
             elif isinstance(item, Step):
                 stack.extend(item.arguments)
-            elif isinstance(item, list | tuple):
+            elif isinstance(item, (list, tuple)):
                 stack.extend(item)
 
 

@@ -22,6 +22,7 @@ from cycnn.graph import (
     tracing,
 )
 from cycnn.graph.operator import REALS
+from cycnn.graph.rewriting import rebuilt
 from cycnn.graph.value import aligned_empty
 from cycnn.kernels.threads import get_num_threads
 from cycnn.plan.arena import place
@@ -65,7 +66,8 @@ def compile_stages(stages: Sequence[Stage], changing: Sequence[Parameter] = ()) 
     written = [parameter for stage in stages for parameter in stage.writes]
     live: dict[Value, Value] = {p: Stored(p.storage, fixed=False) for p in (*changing, *written)}
     with tracing():
-        roots = rewrite([value for phase in phases for value in phase], live.get)
+        roots = [value for phase in phases for value in phase]
+        roots = rewrite(roots, live.get) if live else roots
         roots = _as_results(fuse(simplify(expand(roots))))
         roots = expand(rewrite(roots, lambda v: v.op.specialise(v) if v.op else None))
         ahead = _computed_ahead(roots)
@@ -91,7 +93,7 @@ def _as_results(roots: Sequence[Value]) -> list[Value]:
 def _substitute(roots: Sequence[Value], leaves: Mapping[Value, Value]) -> list[Value]:
     done = dict(leaves)
     for node in topological(roots, leaves):
-        done[node] = node.op(*(done[value] for value in node.inputs)) if node.op else node
+        done[node] = rebuilt(node, done)
     return [done[root] for root in roots]
 
 

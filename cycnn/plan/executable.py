@@ -1,7 +1,6 @@
 """Binding steps to memory, and running them."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from typing import Any
 from weakref import finalize
 
@@ -10,7 +9,7 @@ import numpy as np
 from cycnn.graph import Parameter, Value
 from cycnn.graph.parameter import mark_changed
 from cycnn.graph.value import aligned_empty
-from cycnn.kernels.cpu import bytes_to_line
+from cycnn.kernels.calls import run_into_new
 from cycnn.plan.builder import Builder, Step
 from cycnn.plan.views import Buffer, View
 
@@ -24,25 +23,6 @@ _roomy_calls = 0
 
 def new_workspace(size: int) -> np.ndarray:
     return aligned_empty((size,), np.uint8)
-
-
-def as_input(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    """The array as kernels need it, copied only if it is not contiguous, aligned and native."""
-    flags = array.flags
-    if flags.c_contiguous and flags.aligned and array.dtype == dtype:
-        return array
-    return np.array(array, dtype, order="C")
-
-
-def _maker(view: View) -> Callable[[], np.ndarray]:
-    """A store across two cache lines costs twice, but only a large array repays aligning it."""
-    shape, dtype, nbytes = view.shape, view.buffer.dtype, view.buffer.nbytes
-
-    def aligned() -> np.ndarray:
-        raw = np.empty(nbytes + 64, _NO_WORKSPACE.dtype)
-        return np.ndarray(shape, dtype, raw, bytes_to_line(raw))
-
-    return aligned if nbytes >= 16384 else partial(np.empty, shape, dtype)
 
 
 def _release_if_unneeded(size: int, needed: int) -> None:
@@ -76,7 +56,7 @@ class Executable:
         self.steps, self._offsets = steps, offsets
         self._slots = {view.buffer: slot for slot, view in enumerate([*inputs, *outputs], 1)}
         self._types = [view.buffer.dtype for view in inputs]
-        self._outputs = list(map(_maker, outputs))
+        self._outputs = [(view.shape, view.buffer.dtype, view.buffer.nbytes) for view in outputs]
         #: Brings packed weights up to date.
         self.refresh: Callable[[], None] | None = None
         #: The parameters behind each leaf that was computed ahead.
@@ -122,15 +102,11 @@ class Executable:
             if len(memory) < self.workspace_size:
                 del memory  # before a larger one is made
                 memory = new_workspace(self.workspace_size)
-        # Plain loops, because on a small input all this takes longer than the kernels.
-        arguments: list[Any] = [0, len(self.steps), memory]
-        outputs = []
         try:
-            for index, array in enumerate(inputs):
-                arguments.append(as_input(array, self._types[index]))
-            for new_output in self._outputs:
-                outputs.append(new_output())
-            if not self.run_steps(*arguments + outputs):
+            outputs, ended = run_into_new(
+                self.run_steps, len(self.steps), memory, inputs, self._types, self._outputs
+            )
+            if not ended:
                 raise Halted(outputs)
         finally:
             if workspace is None:
@@ -163,6 +139,6 @@ class Executable:
             if buffer.storage is not None:
                 return argument.array(buffer.storage)
             return argument.array(arrays[self._slots.get(buffer, 0)], self._offsets.get(buffer, 0))
-        if isinstance(argument, list | tuple):
-            return tuple(self._bind(item, arrays) for item in argument)
+        if isinstance(argument, (list, tuple)):
+            return tuple([a if type(a) is int else self._bind(a, arrays) for a in argument])
         return argument

@@ -63,8 +63,8 @@ class View(NamedTuple):
         return all(n == 1 or s == other.strides[a] for a, (n, s) in enumerate(self.axes()))
 
     def transpose(self, axes: Sequence[int]) -> "View":
-        shape, strides = (tuple(sizes[a] for a in axes) for sizes in (self.shape, self.strides))
-        return View(self.buffer, self.offset, shape, strides)
+        shape, strides = map(self.shape.__getitem__, axes), map(self.strides.__getitem__, axes)
+        return View(self.buffer, self.offset, tuple(shape), tuple(strides))
 
     def take(self, index: Sequence[slice]) -> "View":
         offset, shape, strides = self.offset, list(self.shape), list(self.strides)

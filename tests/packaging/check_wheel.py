@@ -19,7 +19,8 @@ def check_wheel(wheel):
         files = {entry.filename for entry in archive.infolist() if not entry.is_dir()}
     builds = [f"{target}_float{bits}" for target in TARGETS[arch] for bits in (32, 64)]
     required = {
-        *(f"cycnn/kernels/{name}.abi3.so" for name in ["cpu", *builds]),
+        *(f"cycnn/kernels/{name}.abi3.so" for name in ["cpu", "calls", *builds]),
+        "cycnn/kernels/calls.pyi",
         "cycnn/kernels/cpu.pyi",
         "cycnn/py.typed",
         "cycnn/weights/face.onnx",

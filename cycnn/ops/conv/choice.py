@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -79,6 +80,7 @@ class Tiling(NamedTuple):
     width: int
 
 
+@lru_cache(256)
 def tiling(problem: Problem, taps: int) -> Tiling:
     """The cheapest for one group, if each row sums so many taps of each input channel."""
     build = kernels.build_for(problem.dtype)
@@ -114,8 +116,9 @@ def narrow_cycles(problem: Problem) -> float:
     rows, width = (1, rows * width) if problem.by_pixel else (rows, width)
     outputs = problem.outputs // problem.groups
     staging = 2 if problem.from_planes else kernels.build_for(problem.dtype).lanes
-    each = problem.groups * problem.depth * max(1, outputs / 2) + problem.inputs * staging
-    return problem.batch * rows * problem.vectors(width) * (each + 2 * problem.outputs)
+    products = problem.groups * problem.depth * max(1, outputs * (0.5 if outputs <= 4 else 0.56))
+    each = products + problem.inputs * staging + 2 * problem.outputs
+    return problem.batch * rows * (problem.vectors(width) * each + 15 * problem.inputs)
 
 
 def is_narrow(problem: Problem) -> bool:
