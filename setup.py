@@ -29,6 +29,7 @@ FLAGS = [
     "-ffp-contract=off",  # the kernels ask for each fused multiply-add themselves
     "-fno-math-errno",
     "-fno-wrapv",
+    "-falign-loops=64",  # where in a cache line a tile loop starts can change its speed by a tenth
     "-Wno-unused-function",
     "-DCYTHON_INLINE=inline __attribute__((always_inline))",
     "-DPy_LIMITED_API=0x030B0000",

@@ -1,45 +1,50 @@
 # Depthwise convolution. With so few products for each number read, even one copy to a band would
-# show. So a tile of neighbouring windows reads the input in place, through a table of pointers in
-# which the padding points at zeros, and loads each pixel once for all the windows that cover it.
-
-from cpython.pyport cimport PY_SSIZE_T_MAX as NOWHERE
+# show. So a tile of neighbouring windows reads the input in place, with pointers to zeros for the
+# padding, and loads each pixel once for all the windows that cover it.
 
 cdef enum:
     MAX_SIDE = 7
     MAX_STRIP = 8  # output rows, and output columns
-    MAX_UNDER = 24  # input rows, and input columns
-    STRIP_CHANNELS = 64  # so that the rows that tiles share, and the weights, stay in L1
+    STRIP_VECTORS = 64 // LANES  # so that the rows that tiles share, and the weights, stay in L1
 
 
 def depthwise_is_built(kernel, stride):
-    """Tiles are unrolled across, and only the size of the table limits them downwards."""
+    """Tiles are unrolled across, and only the size of a strip limits them downwards."""
     return ((kernel[1], stride[1]) in {(3, 1), (3, 2), (5, 1), (5, 2), (7, 1)}
             and kernel[0] <= MAX_SIDE and stride[0] <= 2)
 
 
-ctypedef const real* Pointer
+cdef struct Under:
+    # An input row under a tile. From the first window's centre to the last one's, pixels are a
+    # `step` apart. Those on either side may be padding, and each has a pointer.
+    const real* pixels[MAX_SIDE]
+    Py_ssize_t step  # in bytes
 
 
 cdef struct Strip:
     # Tiles, one below the other. Under dilation their pixels lie as far apart as the filter's taps,
     # and then meet each other as they would without it.
-    Pointer[MAX_UNDER * MAX_UNDER] under
+    Under[2 * MAX_STRIP + MAX_SIDE] under
     Py_ssize_t[MAX_STRIP] targets
-    const real* weights
-    Py_ssize_t rows, down, filter_rows, weight_step, out_row_step
+    const real* weights  # of the first vector
+    Py_ssize_t rows, down, filter_rows, out_row_step, out_step
     Py_ssize_t first, last  # channels at which a vector starts
     Epilogue epilogue
 
 
-cdef inline void add_row(int side, int across, int columns, vec* sums, const Pointer* under,
-                         Py_ssize_t channel, const real* weights, Py_ssize_t step) noexcept nogil:
+cdef inline void add_row(int side, int across, int columns, vec* sums, const Under* under,
+                         Py_ssize_t channel, const real* weights) noexcept nogil:
+    cdef int c, tap, half = side // 2, centres = (columns - 1) * across
+    cdef const char* middle = <const char*>(under.pixels[half] + channel)
     cdef vec[MAX_SIDE] taps
     cdef vec pixel
-    cdef int c, tap
     for tap in range(side):
-        taps[tap] = load(weights + tap * step)
-    for c in range((columns - 1) * across + side):
-        pixel = load(under[c] + channel)
+        taps[tap] = load(weights + tap * LANES)
+    for c in range(centres + side):
+        if half <= c <= half + centres:
+            pixel, middle = load_once(<const real*>middle), middle + under.step
+        else:
+            pixel = load(under.pixels[c if c < half else c - centres] + channel)
         for tap in range(side):
             if (c - tap) % across == 0 and 0 <= c - tap < columns * across:
                 sums[(c - tap) // across] = madd(pixel, taps[tap], sums[(c - tap) // across])
@@ -49,39 +54,43 @@ cdef inline void run_tiles(int side, int across, int columns, const Strip* strip
     """Channels change fastest, so memory is read in order and each cache line is used at once."""
     cdef vec[MAX_STRIP] sums, done
     cdef const Epilogue* epilogue = &strip.epilogue
-    cdef const Pointer* top = &strip.under[0]
-    cdef const Pointer* under
+    cdef const Under* top = &strip.under[0]
     cdef const real* weights
-    cdef Py_ssize_t _, channel, start = 0, step = strip.weight_step, last = strip.last
-    cdef Py_ssize_t window = strip.filter_rows * MAX_UNDER
-    cdef vec bias
+    cdef real* out
+    cdef Py_ssize_t _, r, channel, start = 0
     cdef int c
     for _ in range(strip.rows):
-        channel = strip.first
+        channel, weights = strip.first, strip.weights
         while True:
+            for c in range(columns):  # few products follow, so the bias may come first
+                sums[c] = load(epilogue.bias + channel)
+            if side == 3 and likely(strip.filter_rows == 3):
+                for r in range(3):
+                    add_row(side, across, columns, sums, top + r, channel, weights)
+                    weights += side * LANES
+            else:
+                for r in range(rolled(strip.filter_rows)):
+                    add_row(side, across, columns, sums, top + r, channel, weights)
+                    weights += side * LANES
             for c in range(columns):
-                sums[c] = splat(0)
-            under, weights = top, strip.weights + channel
-            while True:
-                add_row(side, across, columns, sums, under, channel, weights, step)
-                under, weights = under + MAX_UNDER, weights + side * step
-                if under == top + window:
-                    break
-            bias = load(epilogue.bias + channel) if epilogue.bias else splat(0)
+                done[c] = sums[c]
+            finish_tile(columns, 1, False, done, epilogue, start + channel, strip.targets, LANES)
+            out = epilogue.out + start + strip.targets[0] + channel
             for c in range(columns):
-                done[c] = sums[c] + bias
-            finish_tile(columns, 1, True, done, epilogue, start + channel, strip.targets, LANES)
-            store_tile(columns, 1, True, done, epilogue.out + start + channel, strip.targets, LANES)
-            if channel == last:
+                store(out, done[c])
+                out += strip.out_step
+            if channel == strip.last:
                 break
-            channel = min(channel + LANES, last)  # the last vector overlaps the one before
-        top, start = top + strip.down * MAX_UNDER, start + strip.out_row_step
+            channel = min(channel + LANES, strip.last)  # the last vector overlaps the one before
+        top, start = top + strip.down, start + strip.out_row_step
 
 
-cdef inline int tile_width(Py_ssize_t left) noexcept nogil:
-    """That of the next tile, among those that are built, so that few columns are wasted."""
+cdef inline int tile_width(Py_ssize_t left, Py_ssize_t room) noexcept nogil:
+    """That of the next tile, among those that are built, so that few columns are done twice."""
     cdef Py_ssize_t even = ceil_div(left, ceil_div(left, MAX_STRIP))
-    return 8 if even == 8 else 7 if even > 5 else 5 if even > 2 else 2
+    if even == 8:
+        return 8
+    return 7 if even > 5 and room >= 7 else 5 if even > 2 and room >= 5 else min(even, 2)
 
 
 cdef inline void run_width(int side, int across, int columns, const Strip* strip) noexcept nogil:
@@ -91,8 +100,10 @@ cdef inline void run_width(int side, int across, int columns, const Strip* strip
         run_tiles(side, across, 7, strip)
     elif columns == 5:
         run_tiles(side, across, 5, strip)
-    else:
+    elif columns == 2:
         run_tiles(side, across, 2, strip)
+    else:
+        run_tiles(side, across, 1, strip)
 
 
 cdef void run_strip(int side, int across, int columns, const Strip* strip) noexcept nogil:
@@ -110,7 +121,8 @@ cdef void run_strip(int side, int across, int columns, const Strip* strip) noexc
 
 @cython.final
 cdef class Depthwise(Kernel):
-    """Takes weights of [filter row and column, channel], for at least a vector of channels.
+    """Takes weights of [vector, filter row and column, LANES]. The last vector is a whole one, and
+    ends at the last channel.
 
     A task takes one `block` of output pixels and one of `splits` shares of the channels.
     """
@@ -123,73 +135,82 @@ cdef class Depthwise(Kernel):
     cdef Grid grid
     cdef Py_ssize_t splits
 
-    def __init__(self, x, const real[:, ::1] weights, out, epilogue, window, block, splits):
-        self.x, self.out, self.weights = channels_last(x), channels_last(out), &weights[0, 0]
+    def __init__(self, x, const real[:, :, ::1] weights, out, epilogue, window, block, splits):
+        self.x, self.out, self.weights = channels_last(x), channels_last(out), &weights[0, 0, 0]
         self.epilogue = epilogue_of(out, epilogue)
         self.down, self.across = axis_of(window, 0), axis_of(window, 1)
         require(depthwise_is_built(window[0], window[1]), "a window that is built")
         require(x.shape[::3] == out.shape[::3] and 0 < splits <= x.shape[3] // LANES
-                and (weights.shape[0], weights.shape[1]) == (prod(window[0]), x.shape[3]),
-                "a filter for each channel")
-        require(not self.epilogue.pooling, "no pooling")
+                and (weights.shape[0], weights.shape[1], weights.shape[2])
+                == (ceil_div(self.x.channels, LANES), prod(window[0]), LANES), "a filter for each channel")
+        first = self.across.kernel // 2 * self.across.dilation - self.across.before
+        require(0 <= first < self.x.width - (self.out.width - 1) * self.across.stride
+                and not self.epilogue.pooling, "windows centred in the picture, and no pooling")
         self.zeros = np.zeros(self.x.channels, x.dtype)
+        self.epilogue.bias = self.epilogue.bias or &self.zeros[0]
         self.grid = grid_of(self.out.count, self.out.height, self.out.width, block)
         self.splits, self.tasks = splits, self.grid.blocks * splits
 
     cdef void run(self, Py_ssize_t task, const Frame* frame) noexcept nogil:
         cdef Block block = block_at(&self.grid, task % self.grid.blocks), part = block
-        cdef Py_ssize_t split = task // self.grid.blocks, vectors = self.x.channels // LANES
-        cdef Py_ssize_t first = share(vectors, split, self.splits) * LANES
-        cdef Py_ssize_t end = (share(vectors, split + 1, self.splits) * LANES
-                               if split + 1 < self.splits else self.x.channels)
+        cdef Py_ssize_t split = task // self.grid.blocks, vectors = ceil_div(self.x.channels, LANES)
+        cdef Py_ssize_t first = share(vectors, split, self.splits)
+        cdef Py_ssize_t end = share(vectors, split + 1, self.splits)
         cdef Py_ssize_t apart = self.down.dilation, phase, left
         cdef const real* x = locate(frame, self.x.data)
         cdef Strip strip
-        strip.weights, strip.weight_step = locate(frame, self.weights), self.x.channels
+        cdef const real* weights = locate(frame, self.weights)
         strip.down, strip.filter_rows = self.down.stride, self.down.kernel
         strip.out_row_step = apart * self.out.row_step
+        strip.out_step = self.across.dilation * self.out.pixel_step
         strip.epilogue = located(self.epilogue, frame)
         for part.image in range(block.image, block.image + block.images):
             for phase in range(min(apart, block.rows)):
                 part.row, left = block.row + phase, ceil_div(block.rows - phase, apart)
                 while left > 0:
                     strip.rows = min(left, MAX_STRIP)
-                    self.run_rows(&strip, part, x + part.image * self.x.image_step, first, end)
+                    self.run_rows(&strip, part, x + part.image * self.x.image_step, weights, first,
+                                  end)
                     part.row, left = part.row + MAX_STRIP * apart, left - MAX_STRIP
 
-    cdef void run_rows(self, Strip* strip, Block block, const real* x, Py_ssize_t first,
-                       Py_ssize_t end) noexcept nogil:
-        """Run strips from the block's first row down, all the way across it, for some channels."""
-        cdef Py_ssize_t apart = self.across.dilation, phase, column, left, c, chunk
+    cdef void run_rows(self, Strip* strip, Block block, const real* x, const real* weights,
+                       Py_ssize_t first, Py_ssize_t end) noexcept nogil:
+        """Run strips from the block's first row down, all the way across it, for some vectors."""
+        cdef Py_ssize_t apart = self.across.dilation, phase, column, count, done, c, v
+        cdef Py_ssize_t final = self.x.channels - LANES, taps = self.down.kernel * self.across.kernel
         cdef int columns
         for phase in range(min(apart, block.columns)):
-            column, left = block.column + phase, ceil_div(block.columns - phase, apart)
-            while left > 0:
-                columns = tile_width(left)
+            count, done = ceil_div(block.columns - phase, apart), 0
+            while done < count:
+                columns = tile_width(count - done, count)
+                done = min(done + columns, count)  # the last tile overlaps the one before
+                column = block.column + phase + (done - columns) * apart
                 for c in range(columns):
-                    strip.targets[c] = (pixel_offset(&self.out, block.image, block.row,
-                                                     column + c * apart) if c < left else -1)
+                    strip.targets[c] = pixel_offset(&self.out, block.image, block.row,
+                                                    column + c * apart)
                 self.list_under(strip, x, block.row, column, columns)
-                for chunk in range(ceil_div(end - first, STRIP_CHANNELS)):
-                    strip.last = min(first + (chunk + 1) * STRIP_CHANNELS, end) - LANES
-                    strip.first = min(first + chunk * STRIP_CHANNELS, strip.last)
+                for c in range(ceil_div(end - first, STRIP_VECTORS)):
+                    v = first + c * STRIP_VECTORS
+                    strip.weights = weights + v * taps * LANES
+                    strip.first = min(v * LANES, final)
+                    strip.last = min((min(v + STRIP_VECTORS, end) - 1) * LANES, final)
                     run_strip(self.across.kernel, self.across.stride, columns, strip)
-                column, left = column + columns * apart, left - columns
 
     cdef inline void list_under(self, Strip* strip, const real* x, Py_ssize_t row,
                                 Py_ssize_t column, int columns) noexcept nogil:
-        cdef Py_ssize_t width = (columns - 1) * self.across.stride + self.across.kernel, r, c
-        cdef Py_ssize_t[MAX_UNDER] places
-        cdef Pointer zeros = &self.zeros[0], start
-        row = row * self.down.stride - self.down.before
-        column = column * self.across.stride - self.across.before
-        width = round_up(width, 4)  # so that the rows are filled in whole vectors
-        for c in range(width):
-            places[c] = column * self.x.pixel_step if 0 <= column < self.x.width else NOWHERE
-            column += self.across.dilation
-        for r in range((strip.rows - 1) * self.down.stride + self.down.kernel):
-            start = x + row * self.x.row_step if 0 <= row < self.x.height else NULL
-            for c in range(width):
-                strip.under[r * MAX_UNDER + c] = (
-                    start + places[c] if start != NULL and places[c] != NOWHERE else zeros)
-            row += self.down.dilation
+        cdef Py_ssize_t rows = (strip.rows - 1) * self.down.stride + self.down.kernel, r, c, place
+        cdef Py_ssize_t top = row * self.down.stride - self.down.before, height
+        cdef Axis across = self.across
+        cdef Py_ssize_t step = across.dilation * self.x.pixel_step * sizeof(real)
+        cdef bint inside
+        for c in range(across.kernel):
+            place = c + (columns - 1) * across.stride * (2 * c > across.kernel)
+            place = column * across.stride - across.before + place * across.dilation
+            height = self.x.height if 0 <= place < self.x.width else 0
+            for r in range(rows):
+                row = top + r * self.down.dilation
+                inside = <size_t>row < <size_t>height
+                strip.under[r].pixels[c] = (x + pixel_offset(&self.x, 0, row, place) if inside
+                                            else &self.zeros[0])
+                if 2 * c + 1 == across.kernel:
+                    strip.under[r].step = step if inside else 0

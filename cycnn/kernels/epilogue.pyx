@@ -94,10 +94,10 @@ cdef inline void finish_tile(int rows, int vectors, bint gaps, vec* sums, const 
     cdef const real* gate = epilogue.gate
     cdef real[MAX_SUMS * LANES] spilled
     cdef int i, count = rows * vectors
-    if addend:
+    if unlikely(addend != NULL):
         for i in range(count):
             sums[i] = sums[i] + beside(addend + offset, i, vectors, gaps, targets, last_lanes)
-    if epilogue.activation == CLAMP:
+    if likely(epilogue.activation == CLAMP):
         clamp_tile(count, sums, epilogue)
     elif epilogue.activation and not (sizeof(real) == 4 and (
             activate_if(SILU, count, sums, epilogue)
@@ -109,7 +109,7 @@ cdef inline void finish_tile(int rows, int vectors, bint gaps, vec* sums, const 
         activate(epilogue, spilled, count)
         for i in range(count):
             sums[i] = load(spilled + i * LANES)
-    if gate:
+    if unlikely(gate != NULL):
         for i in range(count):
             sums[i] = if_less(splat(0), beside(gate + offset, i, vectors, gaps, targets,
                                                last_lanes), sums[i], splat(0))

@@ -1,5 +1,10 @@
 # What every kernel is, and the index arithmetic that they share.
 
+cdef extern from * nogil:
+    bint likely(bint condition)  # Cython defines it
+    bint unlikely(bint condition)
+
+
 cdef struct Region:
     # Kernels bind to placeholder arrays. Each call says where those really are, so one program
     # serves many threads at once and reads the caller's arrays without a copy.

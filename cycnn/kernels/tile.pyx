@@ -1,6 +1,7 @@
 # The one micro-kernel under every dense operation.
 
 cdef enum:
+    WIDEST = TILE_VECTORS + (TILE_VECTORS == 2)  # vectors; 16 registers also hold 4 rows of 3
     MAX_ROWS = 8  # each row's pointer needs a general register, and x86 has 15
     LANEWISE = 0  # the fold that gives each column of sums a source column of its own
     PANEL_DEPTH = 512  # of weights that stay in L2 while rows pass over them
@@ -30,14 +31,14 @@ cdef inline int prefetches(int vectors, int fold) noexcept nogil:
     """How many lines a tile can ask for at each step. A narrow one has no load slot to spare."""
     if fold == LANEWISE or vectors < max(2, TILE_VECTORS - 1):
         return 0
-    return 2 if vectors * sizeof(vec) > 64 else 1
+    return 2 if vectors * sizeof(vec) > 128 else 1
 
 
 cdef inline void tile(int rows, int vectors, int fold, const Product* product,
                       const Py_ssize_t* starts, const Py_ssize_t* targets,
                       const char* upcoming, Py_ssize_t pace) noexcept nogil:
     cdef vec[MAX_SUMS] sums, done  # apart, or GCC keeps the sums in memory for the epilogue's sake
-    cdef vec[TILE_VECTORS] weights
+    cdef vec[WIDEST] weights
     cdef const real* pixels[MAX_ROWS]
     cdef const real* panel = product.weights
     cdef const Py_ssize_t* tap = product.taps
@@ -83,7 +84,7 @@ cdef inline void tile(int rows, int vectors, int fold, const Product* product,
 
 cdef inline void tile_rows(int vectors, int fold, const Product* product) noexcept nogil:
     """Cover all rows with the tallest tiles that the registers hold, and the rest with one more."""
-    cdef int tall = 6 if prefetches(vectors, 1) else MAX_ROWS
+    cdef int tall = 4 if vectors > TILE_VECTORS else 6 if prefetches(vectors, 1) else MAX_ROWS
     cdef int shift = 2 if product.epilogue.pooling else 0
     cdef Py_ssize_t[MAX_ROWS] last_starts, last_targets
     cdef Py_ssize_t row = 0, left = product.rows
@@ -131,16 +132,16 @@ cdef void multiply(const Product* product) noexcept nogil:
         multiply_folded(product)
     elif product.columns <= LANES:
         tile_rows(1, 1, product)
-    elif product.columns > (TILE_VECTORS - 1) * LANES:
-        tile_rows(TILE_VECTORS, 1, product)
     elif product.columns <= 2 * LANES:
         tile_rows(2, 1, product)
+    elif product.columns <= 3 * LANES:
+        tile_rows(3, 1, product)
     else:
-        tile_rows(TILE_VECTORS - 1, 1, product)
+        tile_rows(WIDEST, 1, product)
 
 
 #: For each fold that is built, the most vectors in a panel.
-folds = {1: TILE_VECTORS} | ({2: max(2, TILE_VECTORS - 1), 4: 1} if sizeof(real) == 4 else {})
+folds = {1: WIDEST} | ({2: max(2, TILE_VECTORS - 1), 4: 1} if sizeof(real) == 4 else {})
 
 
 cdef void multiply_folded(const Product* product) noexcept nogil:

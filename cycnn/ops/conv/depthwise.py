@@ -4,6 +4,7 @@ import math
 
 from cycnn import kernels
 from cycnn.graph import Value
+from cycnn.ops.assemble import concatenate
 from cycnn.ops.conv.choice import Problem, direct_cycles
 from cycnn.ops.conv.sliding import Sliding
 from cycnn.ops.epilogue import Epilogue
@@ -15,7 +16,10 @@ from cycnn.plan.blocks import ceil_div, cut, even_part
 def is_built(problem: Problem) -> bool:
     """Whether the kernel is built for this problem. The direct one takes any other."""
     build = kernels.build_for(problem.dtype)
-    built = build.depthwise_is_built(problem.window.kernel, problem.window.stride)
+    window = problem.window
+    # It takes padding only beside each window's centre.
+    centred = max(window.before[1], window.after[1]) <= window.span[1] // 2
+    built = centred and build.depthwise_is_built(window.kernel, window.stride)
     return bool(built and problem.depthwise and problem.inputs >= build.lanes)
 
 
@@ -23,7 +27,10 @@ def convolve(
     problem: Problem, epilogue: Epilogue, x: Value, weights: Value, *extras: Value
 ) -> Value:
     op = Depthwise(problem.window, problem.groups, problem.outputs, epilogue=epilogue)
-    return op(x, weights.transpose(2, 3, 1, 0).reshape(-1, problem.outputs), *extras)
+    lanes = kernels.build_for(problem.dtype).lanes
+    if spare := problem.outputs % lanes:
+        weights = concatenate([weights[:-spare], weights[-lanes:]], 0)
+    return op(x, weights.reshape(-1, lanes, problem.depth).transpose(0, 2, 1), *extras)
 
 
 class Depthwise(Sliding):
@@ -32,7 +39,7 @@ class Depthwise(Sliding):
         problem = Problem.of(x, self.window, self.groups, self.outputs)
         source = builder.read(x, CHANNELS_LAST)
         out, arguments = self.operands(node, builder, CHANNELS_LAST, source)
-        arguments[1] = builder.read(weights, (0, 1), dense=True)
+        arguments[1] = builder.read(weights, (0, 1, 2), dense=True)
         vectors, rows = self.outputs // builder.kernels.lanes, (problem.batch, problem.height, 1)
         threads = min(builder.threads, builder.tasks(direct_cycles(problem), node.size))
         # The layers around it share out their pixels too, unless those are few.
