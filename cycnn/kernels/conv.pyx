@@ -13,7 +13,8 @@ cdef class Conv(Kernel):
     cdef Panels weights
     cdef Epilogue epilogue
     cdef Py_ssize_t[::1] taps
-    cdef Py_ssize_t splits, starts_offset, targets_offset
+    cdef Py_ssize_t[:, ::1] tables  # of a whole block: in the source, then in the band
+    cdef Py_ssize_t splits, tables_offset
     cdef bint depthwise
 
     def __init__(self, x, weights, out, epilogue, bint depthwise, window, block, splits):
@@ -31,23 +32,21 @@ cdef class Conv(Kernel):
                               (block[0], block[1] * scale, block[2] * scale),
                               self.weights.width if depthwise else NUMBERS)
         self.taps = taps_of(&self.sweep, inputs, self.weights.fold)
-        self.starts_offset = self.reserve(table_bytes(&self.sweep.grid))
-        self.targets_offset = self.reserve(table_bytes(&self.sweep.grid))
+        size = table_bytes(&self.sweep.grid)
+        self.tables_offset = self.reserve(2 * size)
+        self.tables = np.empty((2, 2 * size // sizeof(Py_ssize_t)), np.intp)
+        for staged in range(2):
+            self.tabulate(&self.tables[staged, 0], block_at(&self.sweep.grid, 0), staged)
         self.splits, self.depthwise = splits, depthwise
         self.tasks = self.sweep.grid.blocks * splits
 
-    cdef Epilogue tabulate(self, Product* product, Block block, const Frame* frame) noexcept nogil:
-        """Fill in a block's tables. Returns the epilogue at its first pixel."""
-        cdef Py_ssize_t* starts = <Py_ssize_t*>(frame.scratch + self.starts_offset)
-        cdef Py_ssize_t* targets = <Py_ssize_t*>(frame.scratch + self.targets_offset)
-        cdef bint staged = is_staged(&self.sweep, block)
+    cdef void tabulate(self, Py_ssize_t* starts, Block block, bint staged) noexcept nogil:
+        """List a block's starts, and in the table's second half its targets."""
+        cdef Py_ssize_t* targets = starts + self.tables.shape[1] // 2
         cdef const Image* source = &self.sweep.band if staged else &self.sweep.source
         cdef Py_ssize_t down = self.sweep.down.stride, across = self.sweep.across.stride
         cdef Py_ssize_t below = down * source.row_step, beside = across * source.pixel_step
         cdef Py_ssize_t i, corner
-        product.starts, product.targets = starts, targets
-        product.taps = &self.taps[self.weights.depth if staged else 0]
-        product.rows = block.images * block.rows * block.columns
         if self.epilogue.pooling:
             block = scaled(block, 1, 2)
             for i in range(list_pixels(targets, block, source, 2 * down, 2 * across)):
@@ -57,6 +56,22 @@ cdef class Conv(Kernel):
         else:
             list_pixels(starts, block, source, down, across)
         list_pixels(targets, block, &self.out, 1, 1)
+
+    cdef Epilogue take_block(self, Product* product, Block block,
+                             const Frame* frame) noexcept nogil:
+        """Give a product a block's tables. Returns the epilogue at its first pixel."""
+        cdef bint staged = is_staged(&self.sweep, block)
+        cdef Py_ssize_t* table = &self.tables[staged, 0]
+        # Most blocks begin as a whole one does.
+        if block.columns < self.sweep.grid.columns or (block.images > 1
+                                                       and block.rows < self.sweep.grid.rows):
+            table = <Py_ssize_t*>(frame.scratch + self.tables_offset)
+            self.tabulate(table, block, staged)
+        product.starts, product.targets = table, table + self.tables.shape[1] // 2
+        product.taps = &self.taps[self.weights.depth if staged else 0]
+        product.rows = block.images * block.rows * block.columns
+        if self.epilogue.pooling:
+            block = scaled(block, 1, 2)
         return shifted(located(self.epilogue, frame),
                        pixel_offset(&self.out, block.image, block.row, block.column), 0)
 
@@ -76,7 +91,7 @@ cdef class Conv(Kernel):
         cdef Py_ssize_t split = task // self.sweep.grid.blocks
         cdef const real* weights = locate(frame, self.weights.data)
         cdef Product product
-        cdef Epilogue epilogue = self.tabulate(&product, block, frame)
+        cdef Epilogue epilogue = self.take_block(&product, block, frame)
         cdef Image x = self.sweep.source
         cdef Py_ssize_t groups = self.weights.matrices, panels = groups * self.weights.count
         cdef Py_ssize_t index, group, panel

@@ -97,12 +97,16 @@ cdef class Pool(Kernel):
                     self.pool_channels(row)
 
     cdef void pool_channels(self, Row row) noexcept nogil:
-        if self.pairs:
-            pool_row(True, 2, row)
+        if self.pairs and row.sign:
+            pool_row(True, True, 2, row)
+        elif self.pairs:
+            pool_row(True, False, 2, row)
+        elif self.maximum and row.sign:
+            pool_row(True, True, 0, row)
         elif self.maximum:
-            pool_row(True, 0, row)
+            pool_row(True, False, 0, row)
         else:
-            pool_row(False, 0, row)
+            pool_row(False, False, 0, row)
 
     cdef void pool_along(self, Row row) noexcept nogil:
         cdef Py_ssize_t end = self.first_regular + self.regular
@@ -123,7 +127,7 @@ cdef const real* by_channel(const real[::1] vector, Py_ssize_t channels) except?
     return &vector[0]
 
 
-cdef inline void pool_row(bint maximum, int side, Row row) noexcept nogil:
+cdef inline void pool_row(bint maximum, bint flips, int side, Row row) noexcept nogil:
     """`side` is that of every window, or 0 if they differ."""
     cdef Py_ssize_t window, channel, columns
     cdef const real* x
@@ -133,13 +137,14 @@ cdef inline void pool_row(bint maximum, int side, Row row) noexcept nogil:
         columns, channel = side or row.across[3 * window + 1], 0
         while channel + LANES <= row.channels:
             if maximum and not side and row.rows == columns == 3:
-                pool_vector(True, 3, 3, LANES, &row, window, x, y, channel)
+                pool_vector(True, flips, 3, 3, LANES, &row, window, x, y, channel)
             else:
-                pool_vector(maximum, side or row.rows, columns, LANES, &row, window, x, y, channel)
+                pool_vector(maximum, flips, side or row.rows, columns, LANES, &row, window, x, y,
+                            channel)
             channel += LANES
         if channel < row.channels:
-            pool_vector(maximum, side or row.rows, columns, row.channels - channel, &row, window, x,
-                        y, channel)
+            pool_vector(maximum, flips, side or row.rows, columns, row.channels - channel, &row,
+                        window, x, y, channel)
 
 
 cdef inline void pool_regular(bint maximum, Py_ssize_t apart, const Row* row, Py_ssize_t first,
@@ -181,10 +186,10 @@ cdef inline vec pool_across(bint maximum, Py_ssize_t columns, Py_ssize_t apart, 
     return total
 
 
-cdef inline void pool_vector(bint maximum, Py_ssize_t rows, Py_ssize_t columns, int lanes,
-                             const Row* row, Py_ssize_t window, const real* x, real* y,
+cdef inline void pool_vector(bint maximum, bint flips, Py_ssize_t rows, Py_ssize_t columns,
+                             int lanes, const Row* row, Py_ssize_t window, const real* x, real* y,
                              Py_ssize_t channel) noexcept nogil:
-    cdef vec sign = load_some(row.sign + channel, lanes) if maximum and row.sign else splat(1)
+    cdef vec sign = load_some(row.sign + channel, lanes) if flips else splat(1)
     cdef vec total = neutral(maximum), part = total, value
     cdef const real* pixel
     cdef Py_ssize_t r, c
@@ -194,12 +199,12 @@ cdef inline void pool_vector(bint maximum, Py_ssize_t rows, Py_ssize_t columns, 
             value = load_some(pixel, lanes)
             if r >= rows - 2:  # the rows that the next windows will be the first to read
                 prefetch(pixel + 2 * row.down_step, 0, 3)
-            value = value * sign if maximum else value
+            value = value * sign if flips else value
             part = combine(maximum, part, value) if c else value
         total = combine(maximum, total, part) if r else part
-    if maximum:  # under a sign of zero all tie, and the first wins
+    if flips:  # under a sign of zero all tie, and the first wins
         total = if_equal(sign, splat(0), load_some(x + channel, lanes), total * sign)
-    else:
+    elif not maximum:
         total = total / splat(row.divisor * row.across[3 * window + 2])
     store_some(y + channel, total, lanes)
 
