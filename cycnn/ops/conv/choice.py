@@ -20,6 +20,7 @@ from cycnn.plan.blocks import Block, ceil_div, count_blocks, cut, even_part, rou
 TILES = {3: (2, 4, 6), 5: (2, 4)}
 NARROW, STENCIL = -1, -2  # for `forced_tile`
 MEMORY_BYTES_A_CYCLE = 8
+_SPARE_ROWS = 3  # what a block costs to begin, and to end in a poor tile
 
 
 class Problem(NamedTuple):
@@ -215,8 +216,20 @@ def share_out(
     elif tasks > 1 and panels % builder.threads and panels < 4 * builder.threads:
         size = min(size, ceil_div(positions, builder.threads))  # so few panels share out unevenly
         tasks = panels * builder.threads
-    block = cut(shape, size, min_rows)
-    return block, min(panels, ceil_div(tasks, count_blocks(shape, block)))
+    if tasks == 1:
+        return cut(shape, size, min_rows), 1
+
+    def splits(block: Block) -> int:
+        return min(panels, ceil_div(tasks, count_blocks(shape, block)))
+
+    def longest_share(block: Block) -> float:
+        rounds = ceil_div(count_blocks(shape, block) * splits(block), builder.threads)
+        return rounds * (math.prod(block) + _SPARE_ROWS) / splits(block)
+
+    # A few blocks more or fewer may come out even among the threads.
+    blocks = [cut(shape, max(1, int(size * scale)), min_rows) for scale in (1, 1.15, 0.85, 0.7, 0.55)]
+    block = min(blocks, key=longest_share)
+    return block, splits(block)
 
 
 def chunk_count(blocks: int, weights: int, cycles: float) -> int:
