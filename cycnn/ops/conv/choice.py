@@ -20,6 +20,7 @@ from cycnn.plan.blocks import Block, ceil_div, count_blocks, cut, even_part, rou
 TILES = {3: (2, 4, 6), 5: (2, 4)}
 NARROW, STENCIL = -1, -2  # for `forced_tile`
 MEMORY_BYTES_A_CYCLE = 8
+_WHOLE_TILES = 12  # rows that register tiles of 4 and of 6 both divide
 _SPARE_ROWS = 3  # what a block costs to begin, and to end in a poor tile
 
 
@@ -208,26 +209,29 @@ def share_out(
     """
     positions = math.prod(shape)
     tasks = builder.tasks(cycles, positions * panels)
-    if tasks > 1 and (not heavy or panels < builder.threads):
+    multiple = _WHOLE_TILES if shape[:2] == (1, 1) else 1
+    if tasks == 1:
+        return cut(shape, size, min_rows, multiple), 1
+    by_panels = heavy and panels >= builder.threads
+    if not by_panels:
         # Small blocks make poor tiles, so they shrink only as far as one for each thread needs.
         each = round_up(ceil_div(positions, builder.threads), min(shape[2], size))
         size = min(size, max(ceil_div(positions, tasks), min(each, size // 2)))
-        tasks = min(tasks, builder.threads)
-    elif tasks > 1 and panels % builder.threads and panels < 4 * builder.threads:
+    elif panels % builder.threads and panels < 4 * builder.threads:
         size = min(size, ceil_div(positions, builder.threads))  # so few panels share out unevenly
-        tasks = panels * builder.threads
-    if tasks == 1:
-        return cut(shape, size, min_rows), 1
+        by_panels = False
 
     def splits(block: Block) -> int:
-        return min(panels, ceil_div(tasks, count_blocks(shape, block)))
+        """Each share stages or transforms the block again, so there are no more than needed."""
+        return min(panels, ceil_div(min(tasks, builder.threads), 1 if by_panels else count_blocks(shape, block)))
 
     def longest_share(block: Block) -> float:
         rounds = ceil_div(count_blocks(shape, block) * splits(block), builder.threads)
-        return rounds * (math.prod(block) + _SPARE_ROWS) / splits(block)
+        return rounds * (round_up(math.prod(block), 2) + _SPARE_ROWS) / splits(block)
 
     # A few blocks more or fewer may come out even among the threads.
-    blocks = [cut(shape, max(1, int(size * scale)), min_rows) for scale in (1, 1.15, 0.85, 0.7, 0.55)]
+    sizes = [max(1, int(size * scale)) for scale in (1, 1.15, 0.85, 0.7, 0.55)]
+    blocks = {cut(shape, n, min_rows, m): None for m in {multiple, 1} for n in sizes}
     block = min(blocks, key=longest_share)
     return block, splits(block)
 
