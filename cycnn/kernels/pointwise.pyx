@@ -218,7 +218,7 @@ cdef class Pointwise(Kernel):
         cdef Py_ssize_t width = self.grid.width, rows
         cdef bint periodic = width == self.grid.columns and SLAB % width == 0
         cdef bint by_row = self.grid.height == 1 or width >= LONG_ROW * LANES
-        cdef bint sums_only = True
+        cdef bint sums_only = True, gathers = self.reduce_columns
         cdef int i
         for i in range(self.port_count):
             row_step, column_step = self.ports[i].array.steps[4], self.ports[i].array.steps[5]
@@ -229,7 +229,9 @@ cdef class Pointwise(Kernel):
             else:
                 periodic &= row_step == 0 or (row_step == width and column_step == 1)
                 by_row &= column_step == 1 or (column_step == 0 and i < self.input_count)
+                gathers |= row_step != 0 and (row_step != width or column_step != 1)
         periodic &= self.grid.height > 1
+        by_row &= gathers or self.grid.height == 1 or 2 * width > SLAB
         if periodic or by_row:
             width = width if periodic else 1
             self.period = self.total_period = max(width, RUN * LANES)

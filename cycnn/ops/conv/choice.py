@@ -130,9 +130,10 @@ def is_narrow(problem: Problem) -> bool:
         return False
     if (forced := _forced.get()) is not None:
         return forced == NARROW
+    # For each pixel, the others turn planes, or stage the input and store part of a vector.
     turned = problem.inputs * problem.from_planes + problem.outputs * problem.to_planes
-    turning = math.prod(problem.pixels) * turned / kernels.build_for(problem.dtype).lanes * 5
-    return narrow_cycles(problem) < cheapest(problem).cycles + turning
+    each = 5 * turned / kernels.build_for(problem.dtype).lanes + 14 * (few and not problem.by_pixel)
+    return narrow_cycles(problem) < cheapest(problem).cycles + math.prod(problem.pixels) * each
 
 
 def is_stencil(problem: Problem) -> bool:
