@@ -6,8 +6,8 @@ cdef extern from * nogil:
 cdef enum:
     MAX_STREAMS = 4
     CACHED_BYTES = 512 * 1024  # an array up to this size is taken to be in L2 already
-    # From L3, the hardware fetches pictures as fast as 16 registers can use them.
-    DISTANT_BYTES = CACHED_BYTES * (1 + 15 * (TILE_VECTORS == 2))
+    # An arena up to this size stays in L3, from which the hardware feeds 16 registers by itself.
+    NEAR_ARENA_BYTES = 16 * 1024 * 1024 * (TILE_VECTORS == 2)
 
 
 cdef struct Stream:
@@ -37,9 +37,11 @@ cdef void expect(Lookahead* ahead, const real* start, Py_ssize_t length, Py_ssiz
 
 cdef inline bint is_distant(const Image* image, const real* bound,
                             const Frame* frame) noexcept nogil:
-    """Whether an array is too large to come by itself, and not passed on in a chain's window."""
+    """Whether an array must be asked for. None is that is passed on in a chain's window."""
     cdef Py_ssize_t size = image.count * image.height * image.width * image.channels
-    return (bound != NULL and size * <Py_ssize_t>sizeof(real) > DISTANT_BYTES
+    cdef const Frame* call = frame.outer or frame
+    return (bound != NULL and size * <Py_ssize_t>sizeof(real) > CACHED_BYTES
+            and max(call.regions[0].size, size * sizeof(real)) >= NEAR_ARENA_BYTES
             and not (frame.outer and region_of(frame, bound)))
 
 
