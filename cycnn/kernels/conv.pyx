@@ -142,7 +142,7 @@ cdef class ConvGradient(Kernel):
         columns = self.dy.channels * (LANES if reads == PLANES else 1)
         require(out.shape[1:] == (1, self.taps.shape[0] // 2, columns)
                 and self.out.count <= self.sweep.grid.blocks, "partial sums of the right shape")
-        require(width % LANES == 0 and 0 < width <= TILE_VECTORS * LANES, "panels one tile wide")
+        require(width % LANES == 0 and 0 < width <= WIDEST * LANES, "panels one tile wide")
         self.targets = offsets([self.out.width], [self.out.pixel_step])
         self.groups, self.width, self.splits, self.dense = groups, width, splits, reads == NUMBERS
         # Few filter taps make few tiles, and only between tiles is memory asked for.

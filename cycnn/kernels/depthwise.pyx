@@ -30,6 +30,7 @@ cdef struct Strip:
     Py_ssize_t rows, down, filter_rows, out_row_step, out_step
     Py_ssize_t first, last  # channels at which a vector starts
     Epilogue epilogue
+    Lookahead* ahead  # advanced at each row of a strip, unless NULL
 
 
 cdef inline void add_row(int side, int across, int columns, vec* sums, const Under* under,
@@ -60,6 +61,8 @@ cdef inline void run_tiles(int side, int across, int columns, const Strip* strip
     cdef Py_ssize_t _, r, channel, start = 0
     cdef int c
     for _ in range(strip.rows):
+        if strip.ahead:
+            look_ahead(strip.ahead, 0)
         channel, weights = strip.first, strip.weights
         while True:
             for c in range(columns):  # few products follow, so the bias may come first
@@ -151,6 +154,17 @@ cdef class Depthwise(Kernel):
         self.grid = grid_of(self.out.count, self.out.height, self.out.width, block)
         self.splits, self.tasks = splits, self.grid.blocks * splits
 
+    cdef Lookahead* expect_next(self, Lookahead* ahead, Py_ssize_t task,
+                                const Frame* frame) noexcept nogil:
+        cdef Block block = block_at(&self.grid, (task + 1) % self.grid.blocks)
+        expect_nothing(ahead)
+        if self.splits == 1 and task + 1 < self.tasks:
+            expect_block(ahead, &self.x, self.x.data, block_under(&self.down, &self.across, block),
+                         frame)
+            expect_output(ahead, &self.out, &self.epilogue, block, frame)
+        return paced(ahead, block.images * block.rows * ceil_div(block.columns, MAX_STRIP)
+                     * ceil_div(self.x.channels, STRIP_VECTORS * LANES))
+
     cdef void run(self, Py_ssize_t task, const Frame* frame) noexcept nogil:
         cdef Block block = block_at(&self.grid, task % self.grid.blocks), part = block
         cdef Py_ssize_t split = task // self.grid.blocks, vectors = ceil_div(self.x.channels, LANES)
@@ -158,12 +172,14 @@ cdef class Depthwise(Kernel):
         cdef Py_ssize_t end = share(vectors, split + 1, self.splits)
         cdef Py_ssize_t apart = self.down.dilation, phase, left
         cdef const real* x = locate(frame, self.x.data)
+        cdef Lookahead ahead
         cdef Strip strip
         cdef const real* weights = locate(frame, self.weights)
         strip.down, strip.filter_rows = self.down.stride, self.down.kernel
         strip.out_row_step = apart * self.out.row_step
         strip.out_step = self.across.dilation * self.out.pixel_step
         strip.epilogue = located(self.epilogue, frame)
+        strip.ahead = self.expect_next(&ahead, task, frame)
         for part.image in range(block.image, block.image + block.images):
             for phase in range(min(apart, block.rows)):
                 part.row, left = block.row + phase, ceil_div(block.rows - phase, apart)

@@ -129,13 +129,16 @@ cdef Image input_under(const Sweep* sweep, Block block, Py_ssize_t channel, Py_s
     return band
 
 
+cdef inline Block block_under(const Axis* down, const Axis* across, Block block) noexcept nogil:
+    return Block(block.image, block.images,
+                 block.row * down.stride - down.before, reach(down, block.rows),
+                 block.column * across.stride - across.before, reach(across, block.columns))
+
+
 cdef void expect_input(Lookahead* ahead, const Sweep* sweep, Block block,
                        const Frame* frame) noexcept nogil:
-    block = Block(block.image, block.images,
-                  block.row * sweep.down.stride - sweep.down.before, reach(&sweep.down, block.rows),
-                  block.column * sweep.across.stride - sweep.across.before,
-                  reach(&sweep.across, block.columns))
-    expect_block(ahead, &sweep.source, sweep.source.data, block, frame)
+    expect_block(ahead, &sweep.source, sweep.source.data,
+                 block_under(&sweep.down, &sweep.across, block), frame)
 
 
 cdef void expect_output(Lookahead* ahead, const Image* out, const Epilogue* epilogue, Block block,

@@ -60,7 +60,7 @@ cdef inline void tile(int rows, int vectors, int fold, const Product* product,
                 pixel = (splat_run(pixels[r] + tap[0], fold) if fold
                          else load(pixels[r] + tap[0] + v * LANES))
                 sums[r * vectors + v] = madd(pixel, weights[v], sums[r * vectors + v])
-        for r in range(prefetches(vectors, fold)):
+        for r in range(prefetches(vectors, fold) + (rows == 1 and vectors > TILE_VECTORS)):
             prefetch(upcoming + r * (pace >> 1), 0, 2)
         upcoming += pace
         panel += weight_step

@@ -241,7 +241,7 @@ cdef class WinogradGradient(Kernel):
 
     def __init__(self, x, dy, out, int m, width, window, block, splits):
         (r, _), _, _, padding = window
-        require(width % LANES == 0 and 0 < width <= TILE_VECTORS * LANES, "panels one tile wide")
+        require(width % LANES == 0 and 0 < width <= WIDEST * LANES, "panels one tile wide")
         self.n, self.width, self.splits = m + r - 1, width, splits
         self.out = channels_last(out)
         self.x = tile_sweep(self, x, window, m, self.n, padding, dy.shape[1], dy.shape[2], block,

@@ -14,7 +14,7 @@ def panel_width(columns: int, dtype: np.dtype, most_vectors: int | None = None) 
     """The width of the fewest near-equal panels that are each one register tile wide."""
     build = kernels.build_for(dtype)
     lanes: int = build.lanes
-    return lanes * even_part(ceil_div(columns, lanes), most_vectors or build.tile_vectors)
+    return lanes * even_part(ceil_div(columns, lanes), most_vectors or build.folds[1])
 
 
 class Pack(Op):
