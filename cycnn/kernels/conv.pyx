@@ -146,7 +146,7 @@ cdef class ConvGradient(Kernel):
         self.targets = offsets([self.out.width], [self.out.pixel_step])
         self.groups, self.width, self.splits, self.dense = groups, width, splits, reads == NUMBERS
         # Few filter taps make few tiles, and only between tiles is memory asked for.
-        self.slice_depth = 256 if self.out.width > 128 or reads else 64
+        self.slice_depth = 256 if self.out.width > 128 or reads == PLANES else 32 if reads else 64
         # Rows of a wide array would fall in a few cache sets.
         self.dy_is_panel = (dy.flags.c_contiguous and self.dy.channels <= 192
                             and self.dy.channels // (1 if reads else groups) % LANES == 0)
@@ -238,4 +238,4 @@ cdef class DepthwiseGradient(ConvGradient):
             product.source = input_under(&self.sweep, block, channel, product.columns, frame).data
             product.epilogue = shifted(epilogue, 0, channel)
             self.take_dy(product, block, channel, frame)
-            multiply(product)
+            multiply_deep(product, self.slice_depth)
