@@ -10,38 +10,33 @@ cdef enum:
 
 
 cdef struct Register:
-    # The numbers at a position are at data[position & mask]. A short mask repeats one run.
+    # The numbers at a position are at data[position & mask]. A short mask repeats one run, and a
+    # mask of 0 a run that holds one number.
     real* data
     Py_ssize_t mask
-    Py_ssize_t step  # between the vectors of a run: LANES, or 0 if it holds one number
 
 
 cdef struct Instruction:
     Opcode opcode
-    int a, b, c
+    unsigned int a, b, c
     bint loads_a  # or else it is the result of the instruction before
     int result  # the register that it is stored to, or -1
     int total  # the register that it is added to, or -1
     bint maximum  # in place of that sum
 
 
-cdef inline bint step_if(Opcode known, int vectors, Opcode opcode, vec* values, Operands rest,
-                         int lanes) noexcept nogil:
+cdef inline bint step_if(Opcode known, int vectors, Opcode opcode, vec* values, const real* b,
+                         const real* c, int lanes) noexcept nogil:
     cdef int v
     if opcode != known:
         return False
-    if vectors > TOTALS and not rest.b_step | rest.c_step:
-        for v in range(vectors):
-            values[v] = evaluate(known, values[v], load(rest.b), load(rest.c))
-        return True
     for v in range(vectors):
-        values[v] = evaluate(known, values[v], load_some(rest.b, lanes), load_some(rest.c, lanes))
-        rest.b += rest.b_step
-        rest.c += rest.c_step
+        values[v] = evaluate(known, values[v], load_some(b + v * LANES, lanes),
+                             load_some(c + v * LANES, lanes))
     return True
 
 
-cdef inline real* at(const Register* registers, int index, Py_ssize_t position) noexcept nogil:
+cdef inline real* at(const Register* registers, size_t index, Py_ssize_t position) noexcept nogil:
     return registers[index].data + (position & registers[index].mask)
 
 
@@ -50,40 +45,37 @@ cdef inline void interpret(int vectors, int lanes, const Instruction* code, cons
     cdef vec[RUN] values
     cdef real[(RUN + 2) * LANES] spilled
     cdef real* a
-    cdef Operands rest
-    cdef Py_ssize_t step
+    cdef real* b
+    cdef real* c
     cdef Opcode op
     cdef vec total
     cdef int v, other
     for v in range(vectors):
         values[v] = splat(0)
-    while code < end:
+    while True:
         if code.loads_a:
-            a, step = at(registers, code.a, position), registers[code.a].step
+            a = at(registers, code.a, position)
             for v in range(vectors):
-                values[v] = load_some(a, lanes)
-                a += step
-        op = code.opcode
-        rest = Operands(at(registers, code.b, position), at(registers, code.c, position),
-                        registers[code.b].step, registers[code.c].step)
-        if op and not (step_if(MULTIPLY_ADD, vectors, op, values, rest, lanes)
-                       or step_if(MULTIPLY, vectors, op, values, rest, lanes)
-                       or step_if(SUBTRACT, vectors, op, values, rest, lanes)
-                       or step_if(ADD, vectors, op, values, rest, lanes)
-                       or step_if(CLAMP, vectors, op, values, rest, lanes)
-                       or step_if(IF_POSITIVE, vectors, op, values, rest, lanes)
-                       or step_if(IF_BETWEEN, vectors, op, values, rest, lanes)
-                       or step_if(LEAKY_RELU, vectors, op, values, rest, lanes)
-                       or step_if(HARD_SIGMOID, vectors, op, values, rest, lanes)
-                       or step_if(HARD_SWISH, vectors, op, values, rest, lanes)):
+                values[v] = load_some(a + v * LANES, lanes)
+        op, b, c = code.opcode, at(registers, code.b, position), at(registers, code.c, position)
+        if op and not (step_if(MULTIPLY_ADD, vectors, op, values, b, c, lanes)
+                       or step_if(MULTIPLY, vectors, op, values, b, c, lanes)
+                       or step_if(SUBTRACT, vectors, op, values, b, c, lanes)
+                       or step_if(ADD, vectors, op, values, b, c, lanes)
+                       or step_if(CLAMP, vectors, op, values, b, c, lanes)
+                       or step_if(IF_POSITIVE, vectors, op, values, b, c, lanes)
+                       or step_if(IF_BETWEEN, vectors, op, values, b, c, lanes)
+                       or step_if(LEAKY_RELU, vectors, op, values, b, c, lanes)
+                       or step_if(HARD_SIGMOID, vectors, op, values, b, c, lanes)
+                       or step_if(HARD_SWISH, vectors, op, values, b, c, lanes)):
             # The rest are slow enough to bear a call.
             for v in range(vectors):
                 store(spilled + v * LANES, values[v])
             if vectors == 1:
-                store(spilled + LANES, load_some(rest.b, lanes))
-                store(spilled + 2 * LANES, load_some(rest.c, lanes))
-                rest.b, rest.c = spilled + LANES, spilled + 2 * LANES
-            operate(op, spilled, spilled, vectors, rest)
+                store(spilled + LANES, load_some(b, lanes))
+                store(spilled + 2 * LANES, load_some(c, lanes))
+                b, c = spilled + LANES, spilled + 2 * LANES
+            operate(op, spilled, spilled, vectors, Operands(b, c, LANES, LANES))
             for v in range(vectors):
                 values[v] = load(spilled + v * LANES)
         if code.result >= 0:
@@ -105,6 +97,8 @@ cdef inline void interpret(int vectors, int lanes, const Instruction* code, cons
                 for v in range(vectors):
                     store_some(a + v * LANES, load(a + v * LANES) + values[v], lanes)
         code += 1
+        if code == end:
+            return
 
 
 cdef inline Py_ssize_t run_alone(const Instruction* code, const Register* registers,
@@ -117,7 +111,7 @@ cdef inline Py_ssize_t run_alone(const Instruction* code, const Register* regist
             or registers[code.result].mask != -1):
         return 0
     operate(code.opcode, registers[code.result].data, a.data, size // LANES,
-            Operands(b.data, c.data, b.step, c.step))
+            Operands(b.data, c.data, LANES & b.mask, LANES & c.mask))
     return size // LANES * LANES
 
 
@@ -201,7 +195,7 @@ cdef class Pointwise(Kernel):
         for i, (opcode, a, b, c, result, total) in enumerate(code):
             require(min(b, c) >= 0 and not 0 <= result < len(inputs)
                     and (total < 0 or len(inputs) <= total < self.port_count), "valid registers")
-            self.code[i] = Instruction(opcode, a, b, c, a >= 0, result, total,
+            self.code[i] = Instruction(opcode, max(a, 0), b, c, a >= 0, result, total,
                                        total >= 0 and self.ports[total].reduction == MAXIMUM)
         self.only_folds = (self.port_count == 2 and len(code) == 1 and not code[0][0]
                            and self.ports[1].reduction and reduce_columns
@@ -292,7 +286,7 @@ cdef class Pointwise(Kernel):
         cdef Plane* plane
         cdef int i
         for i in range(self.register_count):
-            registers[i] = Register(slabs + i * (SLAB + RUN * LANES), RUN * LANES - 1, LANES)
+            registers[i] = Register(slabs + i * (SLAB + RUN * LANES), RUN * LANES - 1)
         for i in range(self.port_count):
             plane, moves[i] = &planes[i], False
             if self.ports[i].reduction:
@@ -301,9 +295,10 @@ cdef class Pointwise(Kernel):
                          held_rows * held_columns)
             elif (i < self.input_count and plane.column_step == 0
                   and (rows == 1 or plane.row_step == 0)):
-                registers[i].mask = registers[i].step = 0
+                registers[i].mask = 0
+                fill_row(registers[i].data, splat(plane.data[0]), RUN * LANES)
             elif plane.column_step == 1 and (rows == 1 or plane.row_step == columns):
-                registers[i] = Register(plane.data, -1, LANES)
+                registers[i] = Register(plane.data, -1)
             else:
                 registers[i].mask = self.period - 1
                 moves[i] = i >= self.input_count or plane.row_step != 0
@@ -314,8 +309,8 @@ cdef class Pointwise(Kernel):
             rows = min(rows, height)
             height -= rows
             for i in range(self.input_count):
-                if not registers[i].step:
-                    store(registers[i].data, splat(planes[i].data[0]))
+                if not registers[i].mask and planes[i].row_step:
+                    fill_row(registers[i].data, splat(planes[i].data[0]), RUN * LANES)
                 elif moves[i]:
                     copy_plane(Plane(registers[i].data, columns, 1), planes[i], rows, columns)
             run_slab(self.code, self.code + self.code_count, registers, rows * columns)

@@ -206,13 +206,13 @@ def group_norm(
     if num_groups < 1 or x.shape[1] % num_groups:
         raise ShapeError(f"the channels of shape {x.shape} do not divide into {num_groups} groups")
     split = (num_groups, x.shape[1] // num_groups)
-    grouped = x.reshape(x.shape[0], *split, *x.shape[2:])
+    grouped = x.reshape(x.shape[0], *split, math.prod(x.shape[2:]))
     # In training, the gradient shares the sums of the separate passes.
     trace = current_trace()
-    alone = isinstance(x, Input) and x.ndim > 2 and not (trace and trace.training)
+    alone = isinstance(x, Input) and not (trace and trace.training)
     kind = GroupNorm if alone and 0 < math.prod(grouped.shape[2:]) <= _CACHED_GROUP else Normalise
-    op = kind(tuple(range(2, grouped.ndim)), float(eps))
-    return op(grouped, *(v.reshape(*split, *[1] * (x.ndim - 2)) for v in vectors)).reshape(x.shape)
+    op = kind((2, 3), float(eps))
+    return op(grouped, *(v.reshape(*split, 1) for v in vectors)).reshape(x.shape)
 
 
 @operator
