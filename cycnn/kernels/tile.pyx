@@ -34,7 +34,7 @@ cdef inline int prefetches(int vectors, int fold) noexcept nogil:
     return 2 if vectors * sizeof(vec) > 128 else 1
 
 
-cdef inline void tile(int rows, int vectors, int fold, const Product* product,
+cdef inline void tile(int rows, int vectors, int fold, bint plain, const Product* product,
                       const Py_ssize_t* starts, const Py_ssize_t* targets,
                       const char* upcoming, Py_ssize_t pace) noexcept nogil:
     cdef vec[MAX_SUMS] sums, done  # apart, or GCC keeps the sums in memory for the epilogue's sake
@@ -45,7 +45,7 @@ cdef inline void tile(int rows, int vectors, int fold, const Product* product,
     cdef const Py_ssize_t* end = tap + product.depth
     cdef Py_ssize_t weight_step = product.weight_step
     cdef int width = ceil_div(vectors, fold or 1)  # of the finished sums
-    cdef int last_lanes = product.columns - (width - 1) * LANES
+    cdef int last_lanes = LANES if plain else product.columns - (width - 1) * LANES
     cdef int r, v
     cdef vec pixel
     for r in range(rows * vectors):
@@ -60,7 +60,7 @@ cdef inline void tile(int rows, int vectors, int fold, const Product* product,
                 pixel = (splat_run(pixels[r] + tap[0], fold) if fold
                          else load(pixels[r] + tap[0] + v * LANES))
                 sums[r * vectors + v] = madd(pixel, weights[v], sums[r * vectors + v])
-        for r in range(prefetches(vectors, fold) + (rows == 1 and vectors > TILE_VECTORS)):
+        for r in range(0 if plain else prefetches(vectors, fold) + (rows == 1 and vectors > TILE_VECTORS)):
             prefetch(upcoming + r * (pace >> 1), 0, 2)
         upcoming += pace
         panel += weight_step
@@ -79,15 +79,48 @@ cdef inline void tile(int rows, int vectors, int fold, const Product* product,
             pixel = bias_at(&product.epilogue, v, last_lanes if v == width - 1 else LANES)
             for r in range(rows):
                 done[r * width + v] = done[r * width + v] + pixel
-    emit(rows, width, False, done, &product.epilogue, targets, last_lanes)
+    if plain:
+        if product.epilogue.activation:
+            clamp_tile(rows * width, done, &product.epilogue)
+        store_tile(rows, width, False, done, product.epilogue.out, targets, LANES)
+    else:
+        emit(rows, width, False, done, &product.epilogue, targets, last_lanes)
+
+
+cdef inline int tallest(int vectors) noexcept nogil:
+    return 4 if vectors > TILE_VECTORS else 6 if prefetches(vectors, 1) else MAX_ROWS
+
+
+cdef inline Py_ssize_t plain_rows(int vectors, const Product* product) noexcept nogil:
+    cdef int tall = tallest(vectors)
+    cdef Py_ssize_t row = 0, end = product.rows - (tall if 0 < product.rows % tall < tall - 3 else 0)
+    while row + tall <= end:
+        tile(tall, vectors, 1, True, product, product.starts + row, product.targets + row, NULL, 0)
+        row += tall
+    return row
+
+
+cdef Py_ssize_t multiply_plain(const Product* product) noexcept nogil:
+    """Most tiles ask for no memory, fill their vectors, and end in no more than a bias and a clamp.
+
+    Say how many rows those cover. Loops for them alone are a twentieth faster at small depths.
+    """
+    cdef const Epilogue* epilogue = &product.epilogue
+    if (product.ahead or product.upcoming or epilogue.activation not in (NOTHING, CLAMP)
+            or epilogue.addend or epilogue.gate or epilogue.pooling):
+        return 0
+    if product.columns == 2 * LANES:
+        return plain_rows(2, product)
+    return plain_rows(WIDEST, product) if product.columns == WIDEST * LANES else 0
 
 
 cdef inline void tile_rows(int vectors, int fold, const Product* product) noexcept nogil:
     """Cover all rows with the tallest tiles that the registers hold, and the rest with one more."""
-    cdef int tall = 4 if vectors > TILE_VECTORS else 6 if prefetches(vectors, 1) else MAX_ROWS
+    cdef int tall = tallest(vectors)
     cdef int shift = 2 if product.epilogue.pooling else 0
     cdef Py_ssize_t[MAX_ROWS] last_starts, last_targets
-    cdef Py_ssize_t row = 0, left = product.rows
+    cdef Py_ssize_t row = multiply_plain(product) if fold == 1 and vectors > 1 else 0
+    cdef Py_ssize_t left = product.rows - row
     cdef const Py_ssize_t* starts
     cdef const Py_ssize_t* targets
     cdef const char* upcoming = <const char*>(product.weights + product.upcoming)
@@ -113,11 +146,11 @@ cdef inline void tile_rows(int vectors, int fold, const Product* product) noexce
             upcoming = lines.first if lines.count else <const char*>product.weights
             pace = ceil_div(64 * lines.count, product.depth)
         if left == 1 and fold == 1:
-            tile(1, vectors, fold, product, starts, targets, upcoming, pace)
+            tile(1, vectors, fold, False, product, starts, targets, upcoming, pace)
         elif rows == 4:
-            tile(4, vectors, fold, product, starts, targets, upcoming, pace)
+            tile(4, vectors, fold, False, product, starts, targets, upcoming, pace)
         else:
-            tile(tall, vectors, fold, product, starts, targets, upcoming, pace)
+            tile(tall, vectors, fold, False, product, starts, targets, upcoming, pace)
         row, left, upcoming = row + rows, left - rows, upcoming + pace * product.depth
 
 
