@@ -28,7 +28,8 @@ def _reflected(name: str) -> Callable[..., "Value"]:
 
 def _variadic(name: str) -> Callable[..., "Value"]:
     return lambda self, *sizes: SYNTAX[name](
-        self, sizes[0] if len(sizes) == 1 and type(sizes[0]) is not int and np.ndim(sizes[0]) else sizes
+        self,
+        sizes[0] if len(sizes) == 1 and type(sizes[0]) is not int and np.ndim(sizes[0]) else sizes,
     )
 
 

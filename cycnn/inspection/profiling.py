@@ -18,11 +18,11 @@ from cycnn.inspection.inputs import require_model
 from cycnn.inspection.naming import Recorded, recorded
 from cycnn.inspection.plotting import plot_steps
 from cycnn.inspection.summaries import shares
+from cycnn.kernels.calls import as_input
 from cycnn.kernels.threads import get_num_threads
 from cycnn.nn.calling import signature_of
 from cycnn.plan import Executable, compile_graph, new_workspace
 from cycnn.plan.builder import Step
-from cycnn.kernels.calls import as_input
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -1,6 +1,8 @@
 # Layers in a row, a band of rows at a time, so that the pictures between them stay in the cache.
 # Those pictures are bound at their full size, but only a window that slides down each one exists.
 
+from libc.string cimport memmove
+
 cdef enum:
     MAX_LINKS = 8
 
@@ -95,13 +97,8 @@ cdef class Chain(Kernel):
 
 
 cdef void slide_window(Progress* progress, Region* region, Py_ssize_t needed) noexcept nogil:
-    """Move what is still needed to the window's start, by whole cache lines.
-
-    At these sizes glibc's `memmove` takes twice as long on AMD cores.
-    """
+    """Move what is still needed to the window's start, by whole cache lines."""
     cdef Py_ssize_t first = min(needed, progress.filled) & ~63
-    if progress.first < first < progress.filled:
-        copy_row(<real*>(region.actual + progress.first), <real*>(region.actual + first),
-                 elements(progress.filled - first))
+    memmove(region.actual + progress.first, region.actual + first, progress.filled - first)
     region.actual -= first - progress.first
     progress.first = first

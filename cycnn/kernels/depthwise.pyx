@@ -65,8 +65,8 @@ cdef inline void run_tiles(int side, int across, int columns, const Strip* strip
             look_ahead(strip.ahead, 0)
         channel, weights = strip.first, strip.weights
         while True:
-            for c in range(columns):  # few products follow, so the bias may come first
-                sums[c] = load(epilogue.bias + channel)
+            for c in range(columns):
+                sums[c] = splat(0)
             if side == 3 and likely(strip.filter_rows == 3):
                 for r in range(3):
                     add_row(side, across, columns, sums, top + r, channel, weights)
@@ -76,7 +76,7 @@ cdef inline void run_tiles(int side, int across, int columns, const Strip* strip
                     add_row(side, across, columns, sums, top + r, channel, weights)
                     weights += side * LANES
             for c in range(columns):
-                done[c] = sums[c]
+                done[c] = sums[c] + load(epilogue.bias + channel)
             finish_tile(columns, 1, False, done, epilogue, start + channel, strip.targets, LANES)
             out = epilogue.out + start + strip.targets[0] + channel
             for c in range(columns):
@@ -145,7 +145,8 @@ cdef class Depthwise(Kernel):
         require(depthwise_is_built(window[0], window[1]), "a window that is built")
         require(x.shape[::3] == out.shape[::3] and 0 < splits <= x.shape[3] // LANES
                 and (weights.shape[0], weights.shape[1], weights.shape[2])
-                == (ceil_div(self.x.channels, LANES), prod(window[0]), LANES), "a filter for each channel")
+                == (ceil_div(self.x.channels, LANES), prod(window[0]), LANES),
+                "a filter for each channel")
         first = self.across.kernel // 2 * self.across.dilation - self.across.before
         require(0 <= first < self.x.width - (self.out.width - 1) * self.across.stride
                 and not self.epilogue.pooling, "windows centred in the picture, and no pooling")
@@ -193,7 +194,8 @@ cdef class Depthwise(Kernel):
                        Py_ssize_t first, Py_ssize_t end) noexcept nogil:
         """Run strips from the block's first row down, all the way across it, for some vectors."""
         cdef Py_ssize_t apart = self.across.dilation, phase, column, count, done, c, v
-        cdef Py_ssize_t final = self.x.channels - LANES, taps = self.down.kernel * self.across.kernel
+        cdef Py_ssize_t final = self.x.channels - LANES
+        cdef Py_ssize_t taps = self.down.kernel * self.across.kernel
         cdef int columns
         for phase in range(min(apart, block.columns)):
             count, done = ceil_div(block.columns - phase, apart), 0

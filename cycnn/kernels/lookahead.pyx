@@ -9,6 +9,8 @@ cdef enum:
     # An arena up to this size stays in L3, from which the hardware feeds 16 registers by itself.
     NEAR_ARENA_BYTES = 16 * 1024 * 1024 * (TILE_VECTORS == 2)
 
+near_arena_bytes = NEAR_ARENA_BYTES
+
 
 cdef struct Stream:
     # Equal runs of bytes, equally far apart.

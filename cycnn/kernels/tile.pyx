@@ -34,10 +34,11 @@ cdef inline int prefetches(int vectors, int fold) noexcept nogil:
     return 2 if vectors * sizeof(vec) > 128 else 1
 
 
-cdef inline void tile(int rows, int vectors, int fold, bint plain, const Product* product,
-                      const Py_ssize_t* starts, const Py_ssize_t* targets,
-                      const char* upcoming, Py_ssize_t pace) noexcept nogil:
-    cdef vec[MAX_SUMS] sums, done  # apart, or GCC keeps the sums in memory for the epilogue's sake
+cdef inline void sum_tile(int rows, int vectors, int fold, int requests, vec* done,
+                          const Product* product, const Py_ssize_t* starts, int last_lanes,
+                          const char* upcoming, Py_ssize_t pace) noexcept nogil:
+    """Work out a tile's sums with their bias, and make some `requests` for memory at each step."""
+    cdef vec[MAX_SUMS] sums  # apart from `done`, or GCC keeps them in memory for the epilogue
     cdef vec[WIDEST] weights
     cdef const real* pixels[MAX_ROWS]
     cdef const real* panel = product.weights
@@ -45,7 +46,6 @@ cdef inline void tile(int rows, int vectors, int fold, bint plain, const Product
     cdef const Py_ssize_t* end = tap + product.depth
     cdef Py_ssize_t weight_step = product.weight_step
     cdef int width = ceil_div(vectors, fold or 1)  # of the finished sums
-    cdef int last_lanes = LANES if plain else product.columns - (width - 1) * LANES
     cdef int r, v
     cdef vec pixel
     for r in range(rows * vectors):
@@ -60,7 +60,7 @@ cdef inline void tile(int rows, int vectors, int fold, bint plain, const Product
                 pixel = (splat_run(pixels[r] + tap[0], fold) if fold
                          else load(pixels[r] + tap[0] + v * LANES))
                 sums[r * vectors + v] = madd(pixel, weights[v], sums[r * vectors + v])
-        for r in range(0 if plain else prefetches(vectors, fold) + (rows == 1 and vectors > TILE_VECTORS)):
+        for r in range(requests):
             prefetch(upcoming + r * (pace >> 1), 0, 2)
         upcoming += pace
         panel += weight_step
@@ -79,39 +79,57 @@ cdef inline void tile(int rows, int vectors, int fold, bint plain, const Product
             pixel = bias_at(&product.epilogue, v, last_lanes if v == width - 1 else LANES)
             for r in range(rows):
                 done[r * width + v] = done[r * width + v] + pixel
-    if plain:
-        if product.epilogue.activation:
-            clamp_tile(rows * width, done, &product.epilogue)
-        store_tile(rows, width, False, done, product.epilogue.out, targets, LANES)
-    else:
-        emit(rows, width, False, done, &product.epilogue, targets, last_lanes)
+
+
+cdef inline void tile(int rows, int vectors, int fold, const Product* product,
+                      const Py_ssize_t* starts, const Py_ssize_t* targets,
+                      const char* upcoming, Py_ssize_t pace) noexcept nogil:
+    cdef vec[MAX_SUMS] sums
+    cdef int width = ceil_div(vectors, fold or 1)
+    cdef int last_lanes = product.columns - (width - 1) * LANES
+    cdef int requests = prefetches(vectors, fold) + (rows == 1 and vectors > TILE_VECTORS)
+    sum_tile(rows, vectors, fold, requests, sums, product, starts, last_lanes, upcoming, pace)
+    emit(rows, width, False, sums, &product.epilogue, targets, last_lanes)
 
 
 cdef inline int tallest(int vectors) noexcept nogil:
     return 4 if vectors > TILE_VECTORS else 6 if prefetches(vectors, 1) else MAX_ROWS
 
 
-cdef inline Py_ssize_t plain_rows(int vectors, const Product* product) noexcept nogil:
-    cdef int tall = tallest(vectors)
-    cdef Py_ssize_t row = 0, end = product.rows - (tall if 0 < product.rows % tall < tall - 3 else 0)
-    while row + tall <= end:
-        tile(tall, vectors, 1, True, product, product.starts + row, product.targets + row, NULL, 0)
-        row += tall
+cdef inline Py_ssize_t plain_rows(int rows, int vectors, bint pools,
+                                  const Product* product) noexcept nogil:
+    cdef vec[MAX_SUMS] sums
+    cdef int shift = 2 if pools else 0
+    # One or two rows left over go better with those of the last tile.
+    cdef Py_ssize_t row = 0, end = product.rows - rows * (0 < product.rows % rows < rows - 3)
+    while row + rows <= end:
+        sum_tile(rows, vectors, 1, 0, sums, product, product.starts + row, LANES, NULL, 0)
+        if pools:
+            pool_tile(rows, vectors, MAX_POOL, sums)
+        if product.epilogue.activation:
+            clamp_tile((rows >> shift) * vectors, sums, &product.epilogue)
+        store_tile(rows >> shift, vectors, False, sums, product.epilogue.out,
+                   product.targets + (row >> shift), LANES)
+        row += rows
     return row
 
 
 cdef Py_ssize_t multiply_plain(const Product* product) noexcept nogil:
-    """Most tiles ask for no memory, fill their vectors, and end in no more than a bias and a clamp.
+    """Most tiles ask for no memory, fill their vectors, and end in no more than a clamp or a pool.
 
-    Say how many rows those cover. Loops for them alone are a twentieth faster at small depths.
+    Loops for those alone are a twentieth faster at small depths. Says how many rows they covered.
     """
     cdef const Epilogue* epilogue = &product.epilogue
-    if (product.ahead or product.upcoming or epilogue.activation not in (NOTHING, CLAMP)
-            or epilogue.addend or epilogue.gate or epilogue.pooling):
+    if (product.ahead or product.upcoming or epilogue.addend or epilogue.gate
+            or epilogue.activation not in (NOTHING, CLAMP) or epilogue.pooling == AVERAGE_POOL):
         return 0
+    if product.columns == 2 * LANES and epilogue.pooling:
+        return plain_rows(tallest(2) & ~3, 2, True, product)
     if product.columns == 2 * LANES:
-        return plain_rows(2, product)
-    return plain_rows(WIDEST, product) if product.columns == WIDEST * LANES else 0
+        return plain_rows(tallest(2), 2, False, product)
+    if product.columns == WIDEST * LANES and not epilogue.pooling:
+        return plain_rows(tallest(WIDEST), WIDEST, False, product)
+    return 0
 
 
 cdef inline void tile_rows(int vectors, int fold, const Product* product) noexcept nogil:
@@ -146,11 +164,11 @@ cdef inline void tile_rows(int vectors, int fold, const Product* product) noexce
             upcoming = lines.first if lines.count else <const char*>product.weights
             pace = ceil_div(64 * lines.count, product.depth)
         if left == 1 and fold == 1:
-            tile(1, vectors, fold, False, product, starts, targets, upcoming, pace)
+            tile(1, vectors, fold, product, starts, targets, upcoming, pace)
         elif rows == 4:
-            tile(4, vectors, fold, False, product, starts, targets, upcoming, pace)
+            tile(4, vectors, fold, product, starts, targets, upcoming, pace)
         else:
-            tile(tall, vectors, fold, False, product, starts, targets, upcoming, pace)
+            tile(tall, vectors, fold, product, starts, targets, upcoming, pace)
         row, left, upcoming = row + rows, left - rows, upcoming + pace * product.depth
 
 

@@ -7,7 +7,6 @@ from cycnn.errors import ShapeError
 from cycnn.graph import Operand, Value
 from cycnn.graph.operator import lift
 from cycnn.ops.arithmetic import (
-    ERF,
     EXP,
     IF_POSITIVE,
     LOG,

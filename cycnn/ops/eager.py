@@ -96,10 +96,10 @@ def _is_array(argument: Any) -> bool:
     return not isinstance(argument, (tuple, list, _SETTINGS))
 
 
-def _describe_other(argument: Any, arrays: list[np.ndarray]) -> Hashable:
+def _describe_other(argument: Any, arrays: list[np.ndarray]) -> Any:
     if isinstance(argument, (tuple, list)):
         return describe(argument, arrays, _describe_other)
-    if isinstance(argument, _SETTINGS):
+    if not _is_array(argument):
         return type(argument), repr(argument)
     arrays.append(array := np.asarray(argument))
     return array.shape, array.dtype

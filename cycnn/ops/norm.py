@@ -121,7 +121,9 @@ class GroupNorm(Normalise):
         out, tasks = builder.allocate(node, order, True), builder.tasks(node.size, samples * groups)
         shape = samples * groups, planes, math.prod(node.shape[3:])
         vectors = [vector.as_shape(vector.size) for vector in vectors]
-        builder.step("GroupNorm", x.as_shape(*shape), *vectors, out.as_shape(*shape), self.eps, tasks)
+        builder.step(
+            "GroupNorm", x.as_shape(*shape), *vectors, out.as_shape(*shape), self.eps, tasks
+        )
         return out
 
 

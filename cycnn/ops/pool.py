@@ -109,7 +109,9 @@ class Pool(Op):
         if not (plain and x.fits(PLANES, True) and len(regular) >= 8 * builder.kernels.lanes):
             return None
         out = builder.allocate(node, PLANES, dense=True)
-        x, y = (view.as_shape(view.shape[0] * view.shape[1], 1, *view.shape[2:]) for view in (x, out))
+        x, y = (
+            view.as_shape(view.shape[0] * view.shape[1], 1, *view.shape[2:]) for view in (x, out)
+        )
         *settings, (images, rows, _) = self.settings(x.shape, y.shape, builder)
         block = images, rows, y.shape[3]
         builder.step("Pool", *_channels_last(x, y), None, regular, *settings, block)

@@ -1,12 +1,12 @@
 """Joining steps into chains that pass large pictures on in bands of rows, through the cache."""
 
 from collections import Counter
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 
 import numpy as np
 
-from cycnn.plan.builder import Step
+from cycnn.plan.builder import Builder, Step
 from cycnn.plan.views import Buffer, View
 
 CACHE_BYTES = 640 * 1024  # what a chain may keep in L2
@@ -14,8 +14,9 @@ MAX_LINKS = 8
 MAX_EXTRA_WORK = 0.1  # for the busiest thread, over an even share
 
 
-def chain(stages: Sequence[list[Step]], external: Container[Buffer], threads: int) -> None:
+def chain(stages: Sequence[list[Step]], builder: Builder) -> None:
     """Replace runs of steps by chains, those with the largest pictures between them first."""
+    external, threads = builder.external, builder.threads
     uses = Counter(buffer for steps in stages for step in steps for buffer in step.buffers())
     for steps in stages:
         pictures = {
@@ -26,7 +27,7 @@ def chain(stages: Sequence[list[Step]], external: Container[Buffer], threads: in
         runs = [range(index, index + 1) for index in range(len(steps))]
         for index in sorted(pictures, key=lambda index: -pictures[index].nbytes):
             run = range(runs[index].start, runs[index + 1].stop)
-            if _pays(steps[run.start : run.stop], pictures[index], threads):
+            if _pays(steps[run.start : run.stop], pictures[index], builder):
                 runs[run.start : run.stop] = [run] * len(run)
         steps[:] = [_join(steps[run.start : run.stop], threads) for run in dict.fromkeys(runs)]
 
@@ -45,8 +46,15 @@ def _fills(view: View) -> bool:
     return view.size * view.buffer.dtype.itemsize == view.buffer.nbytes
 
 
-def _pays(steps: Sequence[Step], picture: Buffer, threads: int) -> bool:
+def _pays(steps: Sequence[Step], picture: Buffer, builder: Builder) -> bool:
+    threads = builder.threads
     if len(steps) > MAX_LINKS or picture.nbytes < CACHE_BYTES * threads // 2:
+        return False
+    # Rows that bands share are moved, which costs a lone thread more than to read a quick L3.
+    near = threads == 1 and 2 * picture.nbytes < builder.kernels.near_arena_bytes
+    if near and any(
+        s.bands and s.bands.source.buffer is picture and s.bands.overlaps for s in steps
+    ):
         return False
     tables = _tables(steps)
     windows = sum(

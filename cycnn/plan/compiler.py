@@ -135,7 +135,7 @@ def _lower(stages: Sequence[Stage], phases: Sequence[Sequence[Value]]) -> list[E
     largest = max(nodes, key=lambda node: node.size)
     # Even a picture that a chain never stores needs addresses, and tables of its bands.
     require_memory(max(view.buffer.nbytes for view in builder.views.values()), largest.shape)
-    chain(steps, external, builder.threads)
+    chain(steps, builder)
     offsets, size = place(steps, external)
     passed = sum(buffer.nbytes for buffer in external)
     require_memory(size + passed, largest.shape)

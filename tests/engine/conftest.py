@@ -4,6 +4,7 @@ import pytest
 import cycnn
 from cycnn import kernels
 from cycnn.graph.value import aligned_empty
+from cycnn.kernels.calls import run_into_new
 from cycnn.plan import compiler, executable
 
 
@@ -15,10 +16,18 @@ def poisoned(array):
 @pytest.fixture(autouse=True)
 def nan_filled_memory(monkeypatch):
     """Workspaces, packed weights and outputs start as NaN, so reading unwritten memory shows."""
-    maker = executable._maker
+
+    def run_into_poison(run_steps, steps, workspace, inputs, types, layouts):
+        def run(*arguments):
+            for output in arguments[3 + len(types) :]:
+                poisoned(output)
+            return run_steps(*arguments)
+
+        return run_into_new(run, steps, workspace, inputs, types, layouts)
+
     for module in (executable, compiler):
         monkeypatch.setattr(module, "aligned_empty", lambda *spec: poisoned(aligned_empty(*spec)))
-    monkeypatch.setattr(executable, "_maker", lambda view: lambda: poisoned(maker(view)()))
+    monkeypatch.setattr(executable, "run_into_new", run_into_poison)
     executable.idle_workspaces.clear()
 
 

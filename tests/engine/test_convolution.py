@@ -6,7 +6,7 @@ from unittest import mock
 import numpy as np
 import pytest
 from geometries import random_conv, random_conv_transpose
-from tester import check_op
+from tester import check, check_op
 
 from cycnn import kernels as native
 from cycnn import nn
@@ -35,15 +35,21 @@ def test_direct_around_each_vector_and_row_edge(lanes, dtype):
 
 
 def test_direct_with_every_count_of_pixels_in_each_tile_width(lanes, dtype):
-    for vectors in (1, 2, 3, 4):
-        for width in range(1, 10):
-            conv((1, 3, 1, width + 1), vectors * lanes - 1, (1, 2), dtype=dtype, gradients=False)
+    for vectors, width, spare in itertools.product(
+        (1, 2, 3, 4), [*range(1, 10), 13, 14, 17], (0, 1)
+    ):
+        with forced_tile(0):
+            conv(
+                (1, 3, 1, width + 1), vectors * lanes - spare, (1, 2), dtype=dtype, gradients=False
+            )
 
 
 def test_depthwise_around_each_vector_edge(lanes, dtype):
     for index, channels in enumerate([2, lanes + 1, 2 * lanes, 2 * lanes + 1, 4 * lanes - 1]):
         x, kernel, stride = (2, channels, 5, 3 + 3 * index), 3 + index % 2 * 2, 1 + index // 3
-        kernels = conv(x, channels, kernel, groups=channels, stride=stride, padding=2, dtype=dtype)
+        options = {"stride": stride, "padding": kernel // 2, "dtype": dtype}
+        with forced_tile(0):
+            kernels = conv(x, channels, kernel, groups=channels, **options)
         assert {"Depthwise" if channels >= lanes else "Conv", "DepthwiseGradient"} <= set(kernels)
 
 
@@ -51,7 +57,20 @@ def test_depthwise_around_each_vector_edge(lanes, dtype):
 def test_depthwise_with_each_unrolled_filter_inside_and_at_the_edges(lanes, dtype, kernel):
     for stride, dilation, channels in [(1, 1, lanes), (2, 1, lanes + 1), (3, 1, 2), (1, 2, lanes)]:
         options = {"stride": stride, "dilation": dilation, "padding": (2, 3, 0, 1)}
-        conv((1, channels, 15, 29), channels, kernel, groups=channels, dtype=dtype, **options)
+        with forced_tile(0):
+            conv((1, channels, 15, 29), channels, kernel, groups=channels, dtype=dtype, **options)
+
+
+@pytest.mark.parametrize(("kernel", "stride"), [(3, 1), (3, 2), (5, 1), (5, 2), (7, 1)])
+def test_depthwise_with_each_width_and_each_padding_beside_the_centre(lanes, dtype, kernel, stride):
+    half = kernel // 2
+    with forced_tile(0):
+        for width, (left, right) in itertools.product(
+            range(1, 12), [(half, half), (0, half), (1, 0)]
+        ):
+            x = (1, lanes + 1, 3, width + kernel - 1 - left - right)
+            options = {"stride": stride, "padding": (kernel, left, 1, right), "gradients": False}
+            assert "Depthwise" in conv(x, x[1], kernel, groups=x[1], dtype=dtype, **options)
 
 
 @pytest.mark.parametrize("kernel", [3, 5, 7, (2, 3), (1, 5)])
@@ -62,9 +81,10 @@ def test_depthwise_with_every_size_of_strip_and_shares_of_the_channels(lanes, dt
         channels = 131 if height in (2, 9) else (1 + height % 4 * 4) * lanes + height % 3
         options = {"stride": stride, "dilation": dilation, "padding": "same", "threads": 3}
         x = (1, channels, height, width)
-        kernels = conv(
-            x, channels, kernel, groups=channels, dtype=dtype, gradients=False, **options
-        )
+        with forced_tile(0):
+            kernels = conv(
+                x, channels, kernel, groups=channels, dtype=dtype, gradients=False, **options
+            )
         assert "Depthwise" in kernels
 
 
@@ -104,6 +124,28 @@ def test_narrow_around_each_vector_edge(lanes, dtype, outputs):
             kernels = conv(x, outputs, dtype=dtype, threads=2, **geometries[index % 3])
             assert {"Narrow", "NarrowGradient"} <= set(kernels)
         assert "Narrow" in conv((2, 5, 6, 1), outputs, 3, padding=1, dtype=dtype)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "outputs", "groups"), [(1, 13, 1), (6, 22, 2), (9, 21, 3), (5, 5, 5)]
+)
+def test_planes_in_and_out_with_any_outputs_and_groups(lanes, dtype, inputs, outputs, groups):
+    geometries = [{"kernel": 1}, {"kernel": 1, "stride": (3, 2)}, {"kernel": 3, "padding": (2, 1)}]
+    sizes = [(1, 1), (2, lanes - 1), (3, lanes + 1), (19, 4 * lanes), (37, 131)]
+    with forced_tile(NARROW):
+        for index, (size, geometry) in enumerate(itertools.product(sizes, geometries)):
+            options = {"groups": groups, "dtype": dtype, "threads": 1 + index % 4, **geometry}
+            assert "Narrow" in conv((2, inputs, *size), outputs, **options)
+
+
+def test_a_light_layer_on_its_own_turns_no_planes(isa, dtype):
+    def model(F, x, other, w, b):
+        return F.relu(F.conv2d(x, w, b) + other)
+
+    shapes = {"w": (48, 2, 1, 1), "b": (48,)}
+    inputs = (2, 2, 30, 31), (2, 48, 30, 31)
+    assert check(model, *inputs, dtype=dtype, gradients=False, **shapes) == ["Narrow"]
+    assert "NarrowGradient" in conv(inputs[0], 48, 1, dtype=dtype)
 
 
 @pytest.mark.parametrize(("side", "tile"), [(3, 2), (3, 4), (3, 6), (5, 2), (5, 4)])

@@ -1,6 +1,7 @@
 """Kernels and fusions that only some sizes and sequences of operators reach."""
 
 import itertools
+from functools import partial
 
 import numpy as np
 import pytest
@@ -79,6 +80,56 @@ def test_large_windows_pool_across_and_then_down(name, dtype):
         check_op(name, (2, 5, 13, 14), **options)
 
 
+@pytest.mark.parametrize("name", ["max_pool2d", "avg_pool2d"])
+@pytest.mark.parametrize(
+    "window", [(2, 2, 0), (3, 1, 1), (3, 2, 1), ((2, 4), (3, 2), (1, 2))], ids=str
+)
+def test_long_rows_of_planes_are_pooled_as_they_lie(name, window, lanes, dtype):
+    for extra, ceil_mode in itertools.product([4, 5, 2 * lanes + 3], [False, True]):
+        settings = dict(zip(("kernel_size", "stride", "padding"), window, strict=True))
+        options = {"ceil_mode": ceil_mode, "dtype": dtype, "threads": 3, **settings}
+        x = (2, 3, 5, 16 * lanes + extra)
+        assert check_op(name, x, gradients=False, **options) == ["Pool"]
+        check_op(name, x, **options)
+
+
+def test_a_long_row_keeps_a_nan_in_every_window_that_holds_it(isa):
+    x = np.zeros((1, 1, 1, 300), np.float32)
+    x[..., [0, 151, 299]] = np.nan
+    y = cycnn.nn.MaxPool2d((1, 3), (1, 2), (0, 1))(x)
+    assert np.flatnonzero(np.isnan(y)).tolist() == [0, 75, 76, 149]
+
+
+def test_groups_of_planes_are_normalised_in_one_step(lanes, dtype):
+    def model(F, x, w, b):
+        return F.group_norm(x, 3, w, b)
+
+    for size in [(), (1,), (lanes - 1,), (3, lanes), (5, 4 * lanes + 1)]:
+        options = {"dtype": dtype, "threads": 3, "w": (12,), "b": (12,)}
+        assert check(model, (2, 12, *size), gradients=False, **options) == ["GroupNorm"]
+        check(model, (2, 12, *size), **options)
+
+
+def test_neither_a_large_mean_nor_an_odd_plane_cancels_a_groups_variance(isa, rng):
+    x = rng.standard_normal((1, 16, 40, 40), np.float32) + 1000
+    x[:, 8] += 50
+    assert_close(cycnn.nn.GroupNorm(2, 16)(x), reference.group_norm(np.float64(x), 2), 1e-4)
+
+
+@pytest.mark.parametrize("mode", ["nearest", "bilinear"])
+def test_planes_are_enlarged_as_they_lie(mode, lanes, dtype, rng):
+    layer = cycnn.nn.Upsample(scale_factor=2, mode=mode)
+    for shape in [(1, 1, 3, 2), (2, 3, 5, lanes + 1), (1, 7, 9, 5 * lanes + 1)]:
+        x = rng.standard_normal(shape, dtype)
+        expected = np.float64(x)
+        for axis in (2, 3):
+            places = np.arange(shape[axis])
+            at = places.repeat(2) if mode == "nearest" else np.arange(2 * shape[axis]) / 2 - 0.25
+            expected = np.apply_along_axis(partial(np.interp, at, places), axis, expected)
+        assert_close(layer(x), expected)
+        assert {step.kernel for step in cycnn.profile(layer, x, repeats=1).steps} == {"Blend"}
+
+
 def test_every_other_column(lanes, dtype):
     for width in (2 * lanes - 2, 2 * lanes - 1, 2 * lanes + 2, 6 * lanes + 1):
         check(lambda F, x: (x[:, ::2], x[::2, 1::2]), (3, width), dtype=dtype)
@@ -120,7 +171,7 @@ def test_numbers_and_sums_that_vary_by_row(lanes, dtype):
     def model(F, x, a, b):
         return x * a + b, (x * x * a).sum(2), (x * a).sum((0, 2))
 
-    for vectors, extra in itertools.product([7, 8, 16, 21, 150], [0, 3]):
+    for vectors, extra in itertools.product([7, 23, 24, 29, 150], [0, 3]):
         width = vectors * lanes + extra
         check(model, (3, 5, width), dtype=dtype, threads=2, a=(5, 1), b=(width,))
 

@@ -13,10 +13,11 @@ from numpy.testing import assert_array_equal
 from small_networks import face_network, pictures
 
 import cycnn
-from cycnn import kernels, ops
+from cycnn import kernels, nn, ops
 from cycnn.errors import TooLargeError
 from cycnn.kernels import threads
-from cycnn.plan import memory, new_workspace
+from cycnn.nn.calling import trace_module
+from cycnn.plan import compile_graph, memory, new_workspace
 
 
 def run_python(code, **environment):
@@ -144,3 +145,14 @@ def test_the_runner_refuses_arrays_that_do_not_fit():
 def test_a_plan_larger_than_the_memory_is_refused_with_its_size():
     with pytest.raises(TooLargeError, match=r"GB .*1048576, 1048576"):
         ops.broadcast_to(np.ones(1, np.float32), (2**20, 2**20))
+
+
+@pytest.mark.parametrize("side", [14, 28, 33])
+def test_two_threads_get_near_equal_shares_of_a_layer(side):
+    cycnn.set_num_threads(2)
+    model = nn.Sequential(nn.Conv2d(8, 64, 1), nn.ReLU(), nn.Conv2d(64, 96, 1), nn.AvgPool2d(3))
+    traced = trace_module(model, [((1, 8, side, side), np.dtype("float32"))])
+    *_, step = (s for s in compile_graph(traced.inputs, traced.outputs).steps if s.kernel == "Conv")
+    (_, _, pixels), splits = step.arguments[-2:]
+    blocks = -(-(side**2) // pixels)
+    assert -(-blocks * splits // 2) * pixels / splits <= 0.56 * side**2

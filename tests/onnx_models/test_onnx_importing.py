@@ -177,7 +177,7 @@ def test_shape_arithmetic_leaves_no_steps(path, rng):
     model = build(path, nodes, factors=[1, 1, 2, 3.1])
     x = rng.random((2, 3, 4, 5), np.float32)
     assert_close(model(x), runtime(path)(x))
-    assert set(kernels(model)) == {"Blend", "Copy"}
+    assert set(kernels(model)) == {"Blend"}
 
 
 def test_cut(path, rng):

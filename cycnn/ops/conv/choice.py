@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -82,7 +81,6 @@ class Tiling(NamedTuple):
     width: int
 
 
-@lru_cache(256)
 def tiling(problem: Problem, taps: int) -> Tiling:
     """The cheapest for one group, if each row sums so many taps of each input channel."""
     build = kernels.build_for(problem.dtype)
@@ -224,7 +222,10 @@ def share_out(
 
     def splits(block: Block) -> int:
         """Each share stages or transforms the block again, so there are no more than needed."""
-        return min(panels, ceil_div(min(tasks, builder.threads), 1 if by_panels else count_blocks(shape, block)))
+        return min(
+            panels,
+            ceil_div(min(tasks, builder.threads), 1 if by_panels else count_blocks(shape, block)),
+        )
 
     def longest_share(block: Block) -> float:
         rounds = ceil_div(count_blocks(shape, block) * splits(block), builder.threads)
