@@ -63,7 +63,7 @@ def _pays(steps: Sequence[Step], picture: Buffer, builder: Builder) -> bool:
     )
     weights = sum(b.nbytes for step in steps for b in step.buffers() if b.storage is not None)
     # Where one window outgrows L2, it is still worth keeping the picture out of main memory.
-    room = max(CACHE_BYTES, picture.nbytes // 8)
+    room = max(CACHE_BYTES, picture.nbytes // 4)
     saves = 2 * windows < picture.nbytes * (len(steps) - 1)
     return saves and windows + weights <= room and _extra_work(tables, threads) <= MAX_EXTRA_WORK
 
