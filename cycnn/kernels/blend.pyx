@@ -38,7 +38,7 @@ cdef class Blend(Kernel):
 
     cdef inline void blend_numbers(self, const real* x, real* out, Py_ssize_t image,
                                    Block block) noexcept nogil:
-        """Along the fastest axis a row is one number, and four images share the tables' cost."""
+        """Along the fastest axis a row is one number. Four images share each look at the tables."""
         cdef Py_ssize_t x_step = self.x.image_step, out_step = self.out.image_step, row, term
         cdef const real* source
         cdef vec[4] sums

@@ -124,9 +124,9 @@ cdef void run_strip(int side, int across, int columns, const Strip* strip) noexc
 
 @cython.final
 cdef class Depthwise(Kernel):
-    """Takes weights of [vector, filter row and column, LANES]. The last vector is a whole one, and
-    ends at the last channel.
+    """Takes weights of [vector, filter row and column, LANES].
 
+    The last vector ends at the last channel, so it may overlap the one before.
     A task takes one `block` of output pixels and one of `splits` shares of the channels.
     """
 

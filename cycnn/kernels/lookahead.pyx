@@ -39,7 +39,7 @@ cdef void expect(Lookahead* ahead, const real* start, Py_ssize_t length, Py_ssiz
 
 cdef inline bint is_distant(const Image* image, const real* bound,
                             const Frame* frame) noexcept nogil:
-    """Whether an array must be asked for. None is that is passed on in a chain's window."""
+    """Whether an array is out of the cache's reach, and not passed on in a chain's window."""
     cdef Py_ssize_t size = image.count * image.height * image.width * image.channels
     cdef const Frame* call = frame.outer or frame
     return (bound != NULL and size * <Py_ssize_t>sizeof(real) > CACHED_BYTES

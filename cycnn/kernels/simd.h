@@ -7,7 +7,7 @@
 
 #define PRIMITIVE static inline __attribute__((always_inline, unused))
 
-/* TILE_VECTORS is the widest register tile: 6 rows of it fill three quarters of the registers. */
+/* A register tile of 6 rows and TILE_VECTORS fills three quarters of the registers. */
 #if defined(__AVX512F__)
 #define VECTOR_BYTES 64
 #define TILE_VECTORS 4

@@ -26,7 +26,7 @@ from cycnn.ops.conv import conv1d, conv2d, conv_transpose1d, conv_transpose2d
 from cycnn.ops.layout import broadcast_to, flatten, reshape, transpose
 from cycnn.ops.noise import dropout
 from cycnn.ops.norm import batch_norm, group_norm, instance_norm
-from cycnn.ops.pool import (
+from cycnn.ops.pool_functions import (
     adaptive_avg_pool1d,
     adaptive_avg_pool2d,
     avg_pool1d,

@@ -110,16 +110,16 @@ class LayerNorm(Op):
 
 
 class GroupNorm(Normalise):
-    """`Normalise` of [sample, group, plane, ...] that lie in this order, a group at a time."""
+    """`Normalise` of [sample, group, plane, position] that lie in this order, a group at a time."""
 
     def expand(self, node: Value) -> None:  # type: ignore[override]
         return None
 
     def lower(self, node: Value, builder: Builder) -> View:
-        order, (samples, groups, planes, *_) = tuple(range(node.ndim)), node.shape
+        order, (samples, groups, *group) = tuple(range(node.ndim)), node.shape
         x, *vectors = (builder.read(v, order[: v.ndim], dense=True) for v in node.inputs)
         out, tasks = builder.allocate(node, order, True), builder.tasks(node.size, samples * groups)
-        shape = samples * groups, planes, math.prod(node.shape[3:])
+        shape = samples * groups, *group
         vectors = [vector.as_shape(vector.size) for vector in vectors]
         builder.step(
             "GroupNorm", x.as_shape(*shape), *vectors, out.as_shape(*shape), self.eps, tasks

@@ -4,7 +4,8 @@ import math
 from typing import Any
 
 from cycnn.graph import Op, Shape, Value
-from cycnn.ops.conv.choice import Problem, chunk_count, direct_cycles, share_out, tiling
+from cycnn.ops.conv.choice import Problem, direct_cycles, tiling
+from cycnn.ops.conv.sharing import chunk_count, share_out
 from cycnn.ops.conv.sliding import Sliding
 from cycnn.ops.epilogue import Epilogue
 from cycnn.ops.packing import Pack, panel_width

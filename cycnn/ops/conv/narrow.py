@@ -4,7 +4,8 @@ import math
 
 from cycnn import kernels
 from cycnn.graph import Op, Shape, Value
-from cycnn.ops.conv.choice import Problem, chunk_count, narrow_cycles, share_out
+from cycnn.ops.conv.choice import Problem, narrow_cycles
+from cycnn.ops.conv.sharing import chunk_count, share_out
 from cycnn.ops.conv.sliding import Sliding
 from cycnn.ops.epilogue import Epilogue
 from cycnn.ops.window import Window

@@ -4,7 +4,8 @@ import numpy as np
 
 from cycnn import kernels
 from cycnn.graph import Op, Shape, Value
-from cycnn.ops.conv.choice import Problem, chunk_count, share_out, tiling, winograd_cycles
+from cycnn.ops.conv.choice import Problem, tiling, winograd_cycles
+from cycnn.ops.conv.sharing import chunk_count, share_out
 from cycnn.ops.conv.sliding import Sliding
 from cycnn.ops.epilogue import Epilogue
 from cycnn.ops.packing import Pack, panel_width

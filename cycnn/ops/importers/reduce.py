@@ -14,7 +14,7 @@ from cycnn.ops.exchange import Writer, imports, integers
 from cycnn.ops.importers.arithmetic import suits_kernels
 from cycnn.ops.importers.layout import listed
 from cycnn.ops.layout import along, axis_of, broadcast_to
-from cycnn.ops.pool import pool
+from cycnn.ops.pool_functions import pool
 from cycnn.ops.window import AutoPad, Size, onnx_padding, spatial_rank, window_for
 
 Axes = tuple[int, ...]
