@@ -73,7 +73,7 @@ class Op(Record):
         """The value through the algorithm that suits its shapes, with its weights packed."""
         return None
 
-    def as_result(self, node: Value) -> Value | None:
+    def as_result(self, node: Value, private: Callable[[Value], bool]) -> Value | None:
         """A cheaper form for a value that only goes to the caller, who gets it in row order."""
         return None
 

@@ -1,5 +1,6 @@
 """Frozen dataclasses whose methods are shared, where `dataclass` would compile some for each."""
 
+from collections.abc import KeysView
 from dataclasses import MISSING, dataclass, field, fields
 from typing import Any, ClassVar, dataclass_transform
 
@@ -11,7 +12,7 @@ class Record:
     _positional: ClassVar[list[str]]
     _compared: ClassVar[list[str]]
     _defaults: ClassVar[dict[str, Any]]
-    _names: ClassVar[set[str]]
+    _names: ClassVar[KeysView[str]]
 
     def __init_subclass__(cls) -> None:
         cls.__doc__ = cls.__doc__ or cls.__name__  # or `dataclass` inspects a signature for one
@@ -19,14 +20,14 @@ class Record:
         cls._positional = [each.name for each in found if not each.kw_only]
         cls._compared = [each.name for each in found if each.compare]
         cls._defaults = {each.name: each.default for each in found if each.default is not MISSING}
-        cls._names = {each.name for each in found}
+        cls._names = dict.fromkeys(each.name for each in found).keys()
 
     def __init__(self, *values: Any, **named: Any) -> None:
         given = vars(self)
         given.update(self._defaults)
         given.update(zip(self._positional, values, strict=False), **named)
         if len(values) > len(self._positional) or given.keys() != self._names:
-            raise TypeError(f"{type(self).__name__} takes {', '.join(self._positional)}")
+            raise TypeError(f"{type(self).__name__} takes {', '.join(self._names)}")
         self._key = (type(self), *map(given.get, self._compared))
 
     def __eq__(self, other: object) -> bool:

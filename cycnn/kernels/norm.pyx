@@ -97,10 +97,23 @@ cdef class GroupNorm(Kernel):
                 channel += 1
 
 
-cdef inline vec mean_and_variance(const real* x, Py_ssize_t count, vec* variance) noexcept nogil:
-    """In one pass. Measuring from the mean of the first eighth limits what can cancel."""
-    cdef Py_ssize_t sample = ceil_div(count, 8), i = 0
-    cdef vec origin = reduce_row(False, x, sample) / splat(sample), offset, drift
+cdef vec mean_and_variance(const real* x, Py_ssize_t count, vec* variance) noexcept nogil:
+    """By halves, because in one long sum over a flat region every rounding goes the same way."""
+    cdef Py_ssize_t half = round_up(count // 2, 4 * LANES)
+    cdef vec mean, gap, other, part = splat(<double>(count - half) / count)
+    if count <= 128 * LANES:
+        return short_mean_and_variance(x, count, variance)
+    mean = mean_and_variance(x, half, variance)
+    gap = mean_and_variance(x + half, count - half, &other) - mean
+    variance[0] += part * (other - variance[0] + (splat(1) - part) * gap * gap)
+    return madd(part, gap, mean)
+
+
+cdef inline vec short_mean_and_variance(const real* x, Py_ssize_t count,
+                                        vec* variance) noexcept nogil:
+    """The second pass measures from the first one's mean, and so mends its rounding."""
+    cdef vec origin = reduce_row(False, x, count) / splat(count), offset, drift
+    cdef Py_ssize_t i = 0
     cdef vec[4] sums, squares
     cdef int v
     for v in range(4):

@@ -102,7 +102,7 @@ cdef Image input_under(const Sweep* sweep, Block block, Py_ssize_t channel, Py_s
         source.data += pixel_offset(&source, block.image, top, left)
         return source
     band.data = <real*>(frame.scratch + sweep.band_offset)
-    width += -block.columns & sweep.spare_lanes  # which read zeros
+    width += -block.columns & sweep.spare_lanes  # so that those lanes read no stale numbers
     for image in range(block.images):
         for row in range(height):
             to = band.data + pixel_offset(&band, image, row, 0)

@@ -52,9 +52,9 @@ class Reshape(Rearrangement):
     def source_view(self, node: Value, view: View) -> View | None:
         return view.reshape(node.inputs[0].shape) if view.size else None
 
-    def as_result(self, node: Value) -> Value | None:
+    def as_result(self, node: Value, private: Callable[[Value], bool]) -> Value | None:
         (x,) = node.inputs
-        found = x.op.as_result(x) if x.op else None
+        found = x.op.as_result(x, private) if x.op and private(x) else None
         return None if found is None else self(found)
 
     def to_onnx(self, node: Value, writer: Writer) -> str:

@@ -9,10 +9,7 @@ from cycnn.errors import ShapeError
 from cycnn.graph import Op, Shape, Value, constant
 from cycnn.ops.arithmetic import IF_POSITIVE, SIMPLIFICATIONS, scalar
 from cycnn.ops.exchange import Writer
-from cycnn.ops.window import (
-    Pair,
-    Window,
-)
+from cycnn.ops.window import Pair, Window
 from cycnn.plan import CHANNELS_LAST, PLANES, Builder, View
 from cycnn.plan.bands import Bands
 from cycnn.plan.blocks import Block, ceil_div, cut

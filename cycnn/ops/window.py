@@ -1,7 +1,6 @@
 """The geometry of a sliding window, shared by convolution and pooling."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -45,7 +44,6 @@ class Window(NamedTuple):
             counts.append(count - (ceil_mode and (count - 1) * stride >= start))
         return counts[0], counts[1]
 
-    @lru_cache(256)  # noqa: B019 (a window is a few numbers)
     def positions(self, size: Shape, ceil_mode: bool = False) -> Pair:
         """The `counts`, of which none may be zero."""
         counts = self.counts(size, ceil_mode)

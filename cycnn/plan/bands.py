@@ -20,7 +20,7 @@ class Bands:
         self, source: View, out: View, block: tuple[int, int], stride: int, span: int, before: int
     ) -> None:
         self.source, self.out, self._block = source, out, block
-        self._window, self.overlaps = (stride, span, before), span > stride + 1
+        self._window, self.shared_rows = (stride, span, before), span - stride
 
     @cached_property
     def table(self) -> np.ndarray:

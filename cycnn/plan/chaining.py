@@ -52,9 +52,8 @@ def _pays(steps: Sequence[Step], picture: Buffer, builder: Builder) -> bool:
         return False
     # Rows that bands share are moved, which costs a lone thread more than to read a quick L3.
     near = threads == 1 and 2 * picture.nbytes < builder.kernels.near_arena_bytes
-    if near and any(
-        s.bands and s.bands.source.buffer is picture and s.bands.overlaps for s in steps
-    ):
+    readers = [step.bands for step in steps if step.bands and step.bands.source.buffer is picture]
+    if near and readers[0].shared_rows > 1:
         return False
     tables = _tables(steps)
     windows = sum(

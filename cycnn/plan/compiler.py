@@ -85,8 +85,12 @@ def compile_stages(stages: Sequence[Stage], changing: Sequence[Parameter] = ()) 
 
 
 def _as_results(roots: Sequence[Value]) -> list[Value]:
-    needed = {value for node in topological(roots) for value in node.inputs}
-    found = [root.op.as_result(root) if root.op and root not in needed else None for root in roots]
+    uses = Counter([*set(roots), *(value for node in topological(roots) for value in node.inputs)])
+
+    def private(value: Value) -> bool:
+        return uses[value] == 1
+
+    found = [r.op.as_result(r, private) if r.op and private(r) else None for r in roots]
     return [root if new is None else new for root, new in zip(roots, found, strict=True)]
 
 

@@ -9,7 +9,7 @@ import reference
 from tester import Formula, assert_close, check, check_op, described
 
 import cycnn
-from cycnn.ops.conv.choice import forced_tile
+from cycnn.ops.conv.choice import NARROW, forced_tile
 
 
 def test_products_with_few_rows_or_columns(lanes, dtype):
@@ -182,3 +182,28 @@ def test_pixels_that_no_strided_window_covers_change_nothing(rng):
     x[:, :, -1] = x[..., -1] = np.nan
     np.testing.assert_array_equal(layer(x), expected)
     assert "Winograd" in [step.kernel for step in cycnn.profile(layer, x, repeats=1).steps]
+
+
+def test_a_flat_picture_with_a_border_keeps_its_digits_in_group_norm(isa):
+    x = np.full((1, 1, 1024, 512), 0.9, np.float32)
+    x[:, :, :128] = 0
+    assert_close(cycnn.nn.GroupNorm(1, 1)(x), reference.group_norm(np.float64(x), 1), 1e-6)
+
+
+@pytest.mark.parametrize(("outputs", "kernel", "stride"), [(2, 1, 1), (64, 1, 2), (2, 3, 1)])
+def test_planes_of_an_empty_batch_and_their_shape_in_a_profile(outputs, kernel, stride):
+    layer = cycnn.nn.Conv2d(4, outputs, kernel, stride, kernel // 2)
+    x, shape = np.zeros((1, 4, 8, 64), np.float32), (outputs, 8 // stride, 64 // stride)
+    with forced_tile(NARROW):
+        assert layer(x[:0]).shape == (0, *shape)
+        step = cycnn.profile(layer, x, repeats=1).steps[-1]
+    assert (step.kernel, step.shape) == ("Narrow", (1, *shape))
+
+
+def test_a_reshaped_result_that_has_another_use_is_computed_once():
+    def model(F, x, w):
+        y = F.conv2d(x, w)
+        return y.reshape(1, -1), y.mean((2, 3))
+
+    kernels = check(model, (1, 2, 32, 64), w=(48, 2, 1, 1), gradients=False)
+    assert kernels.count("Narrow") + kernels.count("Conv") == 1

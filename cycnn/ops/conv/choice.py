@@ -113,6 +113,7 @@ def narrow_cycles(problem: Problem) -> float:
     rows, width = (1, rows * width) if problem.by_pixel else (rows, width)
     outputs = problem.outputs // problem.groups
     staging = 2 if problem.from_planes else kernels.build_for(problem.dtype).lanes
+    # Many outputs read the planes again for each tile, and each row takes a while to stage.
     products = problem.groups * problem.depth * max(1, outputs * (0.5 if outputs <= 4 else 0.56))
     each = products + problem.inputs * staging + 2 * problem.outputs
     return problem.batch * rows * (problem.vectors(width) * each + 15 * problem.inputs)

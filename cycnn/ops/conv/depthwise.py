@@ -17,7 +17,7 @@ def is_built(problem: Problem) -> bool:
     """Whether the kernel is built for this problem. The direct one takes any other."""
     build = kernels.build_for(problem.dtype)
     window = problem.window
-    # It takes padding only beside each window's centre.
+    # The middle column of every window must lie inside the picture.
     centred = max(window.before[1], window.after[1]) <= window.span[1] // 2
     built = centred and build.depthwise_is_built(window.kernel, window.stride)
     return bool(built and problem.depthwise and problem.inputs >= build.lanes)

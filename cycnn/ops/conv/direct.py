@@ -1,12 +1,11 @@
 """Direct convolution, and the dense and depthwise weight gradients."""
 
 import math
-from typing import Any
 
 from cycnn.graph import Op, Shape, Value
 from cycnn.ops.conv.choice import Problem, direct_cycles, tiling
 from cycnn.ops.conv.sharing import chunk_count, share_out
-from cycnn.ops.conv.sliding import Sliding
+from cycnn.ops.conv.sliding import Sliding, as_rows
 from cycnn.ops.epilogue import Epilogue
 from cycnn.ops.packing import Pack, panel_width
 from cycnn.ops.window import Window
@@ -46,7 +45,7 @@ class Direct(Sliding):
         problem = Problem.of(x, self.window, self.groups, self.outputs)
         out, arguments = self.operands(node, builder, CHANNELS_LAST, builder.read(x))
         if pointwise := self.window == Window((1, 1)) and not self.epilogue.pools:
-            arguments = _as_one_row(arguments)
+            arguments = as_rows(arguments, 1)
         block, splits = share_out(
             builder,
             arguments[2].shape[:3],
@@ -66,15 +65,6 @@ class Direct(Sliding):
         settings = problem.depthwise, self.window[:4], block, splits
         builder.step("Conv", *arguments, *settings, bands=bands if splits == 1 else None)
         return out
-
-
-def _as_one_row(arguments: list[Any]) -> list[Any]:
-    """A 1x1 window cares nothing for rows, and one long row cuts into even blocks."""
-    x, weights, y, (bias, addend, gate, *rest) = arguments
-    rows = [
-        v and v.reshape((1, 1, math.prod(v.shape[:3]), v.shape[3])) for v in (x, y, addend, gate)
-    ]
-    return [rows[0], weights, rows[1], (bias, *rows[2:], *rest)] if all(rows[:2]) else arguments
 
 
 def weight_gradient(problem: Problem, x: Value, dy: Value) -> Value:

@@ -72,7 +72,7 @@ class Conv(Sliding):
         problem = Problem.of(node.inputs[0], self.window, self.groups, self.outputs)
         return None if depthwise.is_built(problem) else fused
 
-    def as_result(self, node: Value) -> Value | None:
+    def as_result(self, node: Value, private: Callable[[Value], bool]) -> Value | None:
         x = node.inputs[0]
         problem = Problem.of(x, self.window, self.groups, self.outputs)._replace(to_planes=True)
         if problem.from_planes and is_narrow(problem) and not self.epilogue.pools:

@@ -6,11 +6,13 @@ from cycnn import kernels
 from cycnn.graph import Op, Shape, Value
 from cycnn.ops.conv.choice import Problem, narrow_cycles
 from cycnn.ops.conv.sharing import chunk_count, share_out
-from cycnn.ops.conv.sliding import Sliding
+from cycnn.ops.conv.sliding import Sliding, as_rows
 from cycnn.ops.epilogue import Epilogue
 from cycnn.ops.window import Window
 from cycnn.plan import CHANNELS_LAST, PLANES, Builder, View
 from cycnn.plan.blocks import Block, ceil_div, count_blocks, cut, round_up
+
+_PIXEL = Window((1, 1))
 
 
 def _block_pixels(problem: Problem) -> int:
@@ -25,32 +27,36 @@ def _block(problem: Problem) -> Block:
     return cut(problem.pixels, _block_pixels(problem), 8, 16)
 
 
-def _as_one_row(x: Value, stride: tuple[int, int] = (1, 1)) -> Value:
-    return x[:, :, :: stride[0], :: stride[1]].reshape(*x.shape[:2], 1, -1)
+def _under_windows(x: Value, problem: Problem) -> Value:
+    """The only pixels that 1x1 windows read."""
+    down, across = problem.window.stride
+    return x[:, :, ::down, ::across]
 
 
 def convolve(
     problem: Problem, epilogue: Epilogue, x: Value, weights: Value, *extras: Value
 ) -> Value:
     weights = weights.transpose(0, 2, 3, 1).reshape(problem.groups, -1, problem.depth)
-    window = Window((1, 1)) if problem.by_pixel else problem.window
-    op = Narrow(window, problem.groups, problem.outputs, epilogue=epilogue)
-    if not problem.by_pixel:
-        return op(x, weights, *extras)
-    extras = tuple(_as_one_row(extra) if extra.ndim == 4 else extra for extra in extras)
-    y = op(_as_one_row(x, problem.window.stride), weights, *extras)
-    return y.reshape(*y.shape[:2], problem.height, problem.width)
+    window = problem.window
+    if problem.by_pixel:
+        x, window = _under_windows(x, problem), _PIXEL
+    return Narrow(window, problem.groups, problem.outputs, epilogue=epilogue)(x, weights, *extras)
 
 
 class Narrow(Sliding):
     def lower(self, node: Value, builder: Builder) -> View:
         x, weights = node.inputs[:2]
         problem = Problem.of(x, self.window, self.groups, self.outputs)
-        out, arguments = self.operands(node, builder, PLANES, builder.read(x))
+        source = builder.read(x)
+        if self.window == _PIXEL and not source.reshape((*x.shape[:2], math.prod(x.shape[2:]))):
+            source = builder.read(x, PLANES, dense=True)
+        out, arguments = self.operands(node, builder, PLANES, source)
+        if self.window == _PIXEL:
+            arguments = as_rows(arguments, problem.batch)
         arguments[1] = builder.read(weights, (0, 1, 2), dense=True)
         tiles = self.groups * ceil_div(self.outputs // self.groups, 4)
         work = _block_pixels(problem), 8, tiles, narrow_cycles(problem), self.groups > 1
-        (images, rows, columns), splits = share_out(builder, problem.pixels, *work)
+        (images, rows, columns), splits = share_out(builder, arguments[2].shape[:3], *work)
         block = images, rows, round_up(columns, (48 if tiles > self.groups else 16))
         builder.step("Narrow", *arguments, self.window[:4], block, splits)
         return out
@@ -58,8 +64,8 @@ class Narrow(Sliding):
 
 def weight_gradient(problem: Problem, x: Value, dy: Value) -> Value:
     if problem.by_pixel:
-        x, dy = _as_one_row(x, problem.window.stride), _as_one_row(dy)
-        problem = Problem.of(x, Window((1, 1)), 1, problem.outputs)
+        x, dy = (v.flatten(2)[:, :, None] for v in (_under_windows(x, problem), dy))
+        problem = Problem.of(x, _PIXEL, 1, problem.outputs)
     total = NarrowGradient(problem)(x, dy).sum((0, 3))
     return total.reshape(*problem.window.kernel, -1, problem.outputs).transpose(3, 2, 0, 1)
 

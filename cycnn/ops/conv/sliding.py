@@ -42,3 +42,11 @@ class Sliding(Dense):
             node, builder, order, lambda view: view.transpose(CHANNELS_LAST)
         )
         return out, [x.transpose(CHANNELS_LAST), builder.read(node.inputs[1]), y, epilogue]
+
+
+def as_rows(arguments: list[Any], images: int) -> list[Any]:
+    """A 1x1 window cares nothing for rows, and images of one long row cut into even blocks."""
+    x, weights, y, (bias, addend, gate, *rest) = arguments
+    pixels = math.prod(y.shape[:3]) // images
+    rows = [v and v.reshape((images, 1, pixels, v.shape[3])) for v in (x, y, addend, gate)]
+    return [rows[0], weights, rows[1], (bias, *rows[2:], *rest)] if all(rows[:2]) else arguments
