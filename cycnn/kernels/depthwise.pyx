@@ -1,6 +1,6 @@
 # Depthwise convolution. With so few products for each number read, even one copy to a band would
-# show. So a tile of neighbouring windows reads the input in place, with pointers to zeros for the
-# padding, and loads each pixel once for all the windows that cover it.
+# show. So a tile of neighbouring windows reads the input in place, and loads each pixel once for all
+# the windows that cover it. It skips the padding's rows, and points at zeros for its columns.
 
 cdef enum:
     MAX_SIDE = 7
@@ -18,7 +18,7 @@ cdef struct Under:
     # An input row under a tile. From the first window's centre to the last one's, pixels are a
     # `step` apart. Those on either side may be padding, and each has a pointer.
     const real* pixels[MAX_SIDE]
-    Py_ssize_t step  # in bytes
+    Py_ssize_t step  # in bytes, and for each row, or GCC keeps its multiples on the stack
 
 
 cdef struct Strip:
@@ -28,6 +28,7 @@ cdef struct Strip:
     Py_ssize_t[MAX_STRIP] targets
     const real* weights  # of the first vector
     Py_ssize_t rows, down, filter_rows, out_row_step, out_step
+    Py_ssize_t first_row, end_row  # those of `under` that lie in the picture
     Py_ssize_t first, last  # channels at which a vector starts
     Epilogue epilogue
     Lookahead* ahead  # advanced at each row of a strip, unless NULL
@@ -55,26 +56,29 @@ cdef inline void run_tiles(int side, int across, int columns, const Strip* strip
     """Channels change fastest, so memory is read in order and each cache line is used at once."""
     cdef vec[MAX_STRIP] sums, done
     cdef const Epilogue* epilogue = &strip.epilogue
-    cdef const Under* top = &strip.under[0]
+    cdef const Under* under
     cdef const real* weights
     cdef real* out
-    cdef Py_ssize_t _, r, channel, start = 0
+    cdef Py_ssize_t _, r, channel, first, end, top = 0, start = 0
     cdef int c
     for _ in range(strip.rows):
         if strip.ahead:
             look_ahead(strip.ahead, 0)
+        under = &strip.under[top]
         channel, weights = strip.first, strip.weights
+        first, end = max(strip.first_row - top, 0), min(strip.end_row - top, strip.filter_rows)
         while True:
             for c in range(columns):
                 sums[c] = splat(0)
-            if side == 3 and likely(strip.filter_rows == 3):
+            if side == 3 and likely(first == 0 and end == 3):
                 for r in range(3):
-                    add_row(side, across, columns, sums, top + r, channel, weights)
-                    weights += side * LANES
+                    add_row(side, across, columns, sums, under + r, channel,
+                            weights + r * side * LANES)
             else:
-                for r in range(rolled(strip.filter_rows)):
-                    add_row(side, across, columns, sums, top + r, channel, weights)
-                    weights += side * LANES
+                for r in range(first, end):
+                    add_row(side, across, columns, sums, under + r, channel,
+                            weights + r * side * LANES)
+            weights += strip.filter_rows * side * LANES
             for c in range(columns):
                 done[c] = sums[c] + load(epilogue.bias + channel)
             finish_tile(columns, 1, False, done, epilogue, start + channel, strip.targets, LANES)
@@ -216,19 +220,21 @@ cdef class Depthwise(Kernel):
 
     cdef inline void list_under(self, Strip* strip, const real* x, Py_ssize_t row,
                                 Py_ssize_t column, int columns) noexcept nogil:
-        cdef Py_ssize_t rows = (strip.rows - 1) * self.down.stride + self.down.kernel, r, c, place
-        cdef Py_ssize_t top = row * self.down.stride - self.down.before, height
-        cdef Axis across = self.across
-        cdef Py_ssize_t step = across.dilation * self.x.pixel_step * sizeof(real)
-        cdef bint inside
+        cdef Axis down = self.down, across = self.across
+        cdef Py_ssize_t top = row * down.stride - down.before, r, c, place, step
+        cdef const real* pixel
+        strip.first_row = ceil_div(max(-top, 0), down.dilation)
+        strip.end_row = min(ceil_div(max(self.x.height - top, 0), down.dilation),
+                            (strip.rows - 1) * down.stride + down.kernel)
+        top += strip.first_row * down.dilation
+        for r in range(strip.first_row, strip.end_row):
+            strip.under[r].step = across.dilation * self.x.pixel_step * sizeof(real)
         for c in range(across.kernel):
             place = c + (columns - 1) * across.stride * (2 * c > across.kernel)
             place = column * across.stride - across.before + place * across.dilation
-            height = self.x.height if 0 <= place < self.x.width else 0
-            for r in range(rows):
-                row = top + r * self.down.dilation
-                inside = <size_t>row < <size_t>height
-                strip.under[r].pixels[c] = (x + pixel_offset(&self.x, 0, row, place) if inside
-                                            else &self.zeros[0])
-                if 2 * c + 1 == across.kernel:
-                    strip.under[r].step = step if inside else 0
+            pixel, step = &self.zeros[0], 0
+            if 0 <= place < self.x.width:
+                pixel = x + pixel_offset(&self.x, 0, top, place)
+                step = down.dilation * self.x.row_step
+            for r in range(strip.first_row, strip.end_row):
+                strip.under[r].pixels[c], pixel = pixel, pixel + step
