@@ -1,6 +1,6 @@
 # Depthwise convolution. With so few products for each number read, even one copy to a band would
-# show. So a tile of neighbouring windows reads the input in place, and loads each pixel once for all
-# the windows that cover it. It skips the padding's rows, and points at zeros for its columns.
+# show. So a tile of neighbouring windows reads the input in place, and loads each pixel once for
+# all the windows that cover it. It skips the padding's rows, and points at zeros for its columns.
 
 cdef enum:
     MAX_SIDE = 7
