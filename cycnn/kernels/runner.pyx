@@ -22,7 +22,8 @@ cdef enum:
 
 
 # A region cannot end until every worker has had a turn on a core. When all cores are busy that
-# takes longer than a small model, so after two calls without any help, calls run alone for a while.
+# takes longer than a small model, so calls run alone for a while after two without any help, or
+# after one that took twice what the call before it would have taken on one thread.
 cdef int calls_without_help = 0
 cdef double alone_until = 0
 # Workers that have gone to sleep wake too late for a short call, and then spin for nothing.
@@ -56,6 +57,7 @@ cdef class Program:
     cdef Region* regions
     cdef Py_ssize_t region_count, read_only, threads, scratch_bytes, thread_bytes
     cdef double milliseconds  # of the last call
+    cdef Py_ssize_t last_tasks
     cdef readonly Py_ssize_t workspace_bytes
 
     def __cinit__(self, kernels, placeholders, Py_ssize_t read_only, Py_ssize_t threads):
@@ -122,9 +124,9 @@ cdef class Program:
         return not halted
 
     cdef void launch(self, Call* call) noexcept nogil:
-        global last_call_end
+        global alone_until, last_call_end
         cdef Py_ssize_t step, tasks = 0
-        cdef double start
+        cdef double start, taken
         for step in range(call.first, call.last):
             tasks += (<Kernel>self.steps[step]).tasks
         call.alone = self.threads == 1 or tasks <= call.last - call.first
@@ -132,14 +134,18 @@ cdef class Program:
             self.work(call, 0)
             return
         start = now()
-        call.alone = (calls_without_help >= 2 and start < alone_until) or (
+        call.alone = start < alone_until or (
             start > last_call_end + ASLEEP_MILLISECONDS and 0 < self.milliseconds < 1)
         if call.alone:
             self.work(call, 0)
         else:
             self.work_together(call, tasks)
         last_call_end = now()
-        self.milliseconds = last_call_end - start
+        taken = last_call_end - start
+        if (not call.alone and tasks == self.last_tasks
+                and taken > 2 * self.threads * self.milliseconds):
+            alone_until = max(alone_until, last_call_end + min(8 * taken, REST_MILLISECONDS))
+        self.milliseconds, self.last_tasks = taken, tasks
 
     cdef void work_together(self, Call* call, Py_ssize_t tasks) noexcept nogil:
         global calls_without_help, alone_until
