@@ -57,7 +57,8 @@ class Narrow(Sliding):
         tiles = self.groups * ceil_div(self.outputs // self.groups, 4)
         work = _block_pixels(problem), 8, tiles, narrow_cycles(problem), self.groups > 1
         (images, rows, columns), splits = share_out(builder, arguments[2].shape[:3], *work)
-        block = images, rows, round_up(columns, (48 if tiles > self.groups else 16))
+        # Whole vectors at any width, and for many outputs whole tiles of three.
+        block = images, rows, round_up(columns, 48 if tiles > self.groups else 16)
         builder.step("Narrow", *arguments, self.window[:4], block, splits)
         return out
 
