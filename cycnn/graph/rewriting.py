@@ -1,7 +1,7 @@
 """Walking a graph, and building another from it."""
 
 from collections import Counter
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Mapping, Sequence
 from operator import attrgetter
 from typing import TypeVar
 
@@ -36,6 +36,11 @@ def postorder(
 def topological(outputs: Iterable[Value], known: Container[Value] = ()) -> list[Value]:
     """The values that some outputs need, each after its inputs, stopping at `known` ones."""
     return postorder(outputs, attrgetter("inputs"), known)
+
+
+def count_uses(outputs: Collection[Value]) -> Counter[Value]:
+    """How often each value is read by a node, or is one of the outputs."""
+    return Counter([*outputs, *(x for node in topological(outputs) for x in node.inputs)])
 
 
 def rebuilt(node: Value, done: Mapping[Value, Value]) -> Value:
@@ -98,5 +103,5 @@ def _rewrite_by_use(
     outputs: Sequence[Value], rule: Callable[[Value, Callable[[Value], bool]], Value | None]
 ) -> list[Value]:
     """One check guards every fusion: is this intermediate value needed anywhere else?"""
-    uses = Counter([*outputs, *(x for node in topological(outputs) for x in node.inputs)])
+    uses = count_uses(outputs)
     return rewrite(outputs, lambda node: rule(node, lambda value: uses[value] <= 1), uses)

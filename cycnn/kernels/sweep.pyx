@@ -83,14 +83,18 @@ cdef inline bint is_staged(const Sweep* sweep, Block block) noexcept nogil:
                 and is_inside(&sweep.across, block.column, block.columns, sweep.source.width))
 
 
+cdef inline Block block_under(const Axis* down, const Axis* across, Block block) noexcept nogil:
+    return Block(block.image, block.images,
+                 block.row * down.stride - down.before, reach(down, block.rows),
+                 block.column * across.stride - across.before, reach(across, block.columns))
+
+
 cdef Image input_under(const Sweep* sweep, Block block, Py_ssize_t channel, Py_ssize_t channels,
                        const Frame* frame) noexcept nogil:
     """Some channels of the padded input, from the corner of a block's first window on."""
     cdef Image source = sweep.source, band = sweep.band
-    cdef Py_ssize_t top = block.row * sweep.down.stride - sweep.down.before
-    cdef Py_ssize_t left = block.column * sweep.across.stride - sweep.across.before
-    cdef Py_ssize_t height = reach(&sweep.down, block.rows)
-    cdef Py_ssize_t width = reach(&sweep.across, block.columns)
+    cdef Block under = block_under(&sweep.down, &sweep.across, block)
+    cdef Py_ssize_t top = under.row, left = under.column, height = under.rows, width = under.columns
     cdef Py_ssize_t first = min(max(-left, 0), width)
     cdef Py_ssize_t last = max(min(source.width - left, width), first)
     cdef Py_ssize_t planes = channels if sweep.planar else 1
@@ -127,12 +131,6 @@ cdef Image input_under(const Sweep* sweep, Block block, Py_ssize_t channel, Py_s
             clear(to + last * band.pixel_step, (width - last) * band.pixel_step, planes,
                   band.channel_step)
     return band
-
-
-cdef inline Block block_under(const Axis* down, const Axis* across, Block block) noexcept nogil:
-    return Block(block.image, block.images,
-                 block.row * down.stride - down.before, reach(down, block.rows),
-                 block.column * across.stride - across.before, reach(across, block.columns))
 
 
 cdef void expect_input(Lookahead* ahead, const Sweep* sweep, Block block,

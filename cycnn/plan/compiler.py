@@ -22,7 +22,7 @@ from cycnn.graph import (
     tracing,
 )
 from cycnn.graph.operator import REALS
-from cycnn.graph.rewriting import rebuilt
+from cycnn.graph.rewriting import count_uses, rebuilt
 from cycnn.graph.value import aligned_empty
 from cycnn.kernels.threads import get_num_threads
 from cycnn.plan.arena import place
@@ -85,7 +85,7 @@ def compile_stages(stages: Sequence[Stage], changing: Sequence[Parameter] = ()) 
 
 
 def _as_results(roots: Sequence[Value]) -> list[Value]:
-    uses = Counter([*set(roots), *(value for node in topological(roots) for value in node.inputs)])
+    uses = count_uses(set(roots))
 
     def private(value: Value) -> bool:
         return uses[value] == 1

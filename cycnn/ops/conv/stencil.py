@@ -7,7 +7,7 @@ from cycnn.ops.conv.choice import Problem, direct_cycles
 from cycnn.ops.conv.sliding import Sliding
 from cycnn.ops.epilogue import Epilogue
 from cycnn.ops.packing import Pack, panel_width
-from cycnn.plan import CHANNELS_LAST, Builder, View
+from cycnn.plan import CHANNELS_LAST, PLANES, Builder, View
 from cycnn.plan.bands import band_rows
 from cycnn.plan.blocks import ceil_div, cut
 
@@ -26,7 +26,7 @@ class Stencil(Sliding):
         problem = Problem.of(x, self.window, self.groups, self.outputs)
         source = builder.read(x)
         if source.strides[3] not in (1, 3):
-            source = builder.read(x, (0, 1, 2, 3))
+            source = builder.read(x, PLANES)
         out, arguments = self.operands(node, builder, CHANNELS_LAST, source)
         rows = problem.batch, ceil_div(problem.height, 2), 1  # of tiles
         tasks = builder.tasks(direct_cycles(problem), math.prod(rows))
