@@ -66,6 +66,16 @@ cdef inline Epilogue shifted(Epilogue epilogue, Py_ssize_t offset,
     return epilogue
 
 
+cdef inline Epilogue for_slice(Epilogue epilogue, Py_ssize_t index,
+                               Py_ssize_t slices) noexcept nogil:
+    """The epilogue of one of several slices of the depth, whose sums meet in the output."""
+    if index > 0:
+        epilogue.bias, epilogue.addend = NULL, epilogue.out
+    if index < slices - 1:
+        epilogue.activation, epilogue.gate = NOTHING, NULL
+    return epilogue
+
+
 cdef inline vec bias_at(const Epilogue* epilogue, int vector, int some) noexcept nogil:
     return load_some(epilogue.bias + vector * LANES, some) if epilogue.bias else splat(0)
 

@@ -112,6 +112,10 @@ cdef Grid grid_of(Py_ssize_t count, Py_ssize_t height, Py_ssize_t width, block) 
     return grid
 
 
+cdef inline Py_ssize_t block_size(const Grid* grid) noexcept nogil:
+    return grid.images * grid.rows * grid.columns
+
+
 cdef inline Block block_at(const Grid* grid, Py_ssize_t index) noexcept nogil:
     cdef Block block
     block.column = index % grid.across * grid.columns

@@ -103,8 +103,9 @@ cdef class Narrow(Kernel):
                 and not self.epilogue.pooling and splits > 0, "plain, dense rows")
         require((2 * depth, groups * inputs, groups * outputs)
                 == (self.taps.shape[0], x.shape[3], out.shape[3]), "weights for each tap")
-        self.starts_offset = self.reserve(table_bytes(&self.sweep.grid) + 64)
-        self.targets_offset = self.reserve(table_bytes(&self.sweep.grid) + 64)
+        table_bytes = block_size(&self.sweep.grid) * sizeof(Py_ssize_t) + 64
+        self.starts_offset = self.reserve(table_bytes)
+        self.targets_offset = self.reserve(table_bytes)
         self.splits, self.tasks = splits, self.sweep.grid.blocks * splits
 
     cdef void run(self, Py_ssize_t task, const Frame* frame) noexcept nogil:

@@ -104,6 +104,18 @@ PRIMITIVE vec madd(vec a, vec b, vec c) {
 PRIMITIVE vec if_less(vec a, vec b, vec yes, vec no) { return CHOOSE(<, cmplt, _CMP_LT_OQ); }
 PRIMITIVE vec if_equal(vec a, vec b, vec yes, vec no) { return CHOOSE(==, cmpeq, _CMP_EQ_OQ); }
 
+/* A bit for each lane that is not zero. */
+PRIMITIVE uint64_t nonzero_lanes(vec x) {
+#ifdef __AVX512F__
+    return X86_COMPARE(x, splat(0), _CMP_NEQ_UQ);
+#elif defined(X86)
+    return (unsigned)X86(movemask)((vec)(x != 0));
+#else
+#define BIT(i) (1 << (i))
+    return NEON(vaddv)((vec)((x != 0) & (mask)(vec){EACH_LANE(BIT)}));
+#endif
+}
+
 /* These keep a NaN in x. */
 #if defined(X86)
 PRIMITIVE vec at_least(vec x, vec bound) { return X86(max)(bound, x); }

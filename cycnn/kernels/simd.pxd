@@ -29,6 +29,7 @@ cdef extern from "simd.h" nogil:
     vec larger(vec a, vec b)
     vec if_less(vec a, vec b, vec yes, vec no)
     vec if_equal(vec a, vec b, vec yes, vec no)
+    uint64_t nonzero_lanes(vec x)
     vec zip_low(bint groups, vec a, vec b)
     vec zip_high(bint groups, vec a, vec b)
     vec even_then_odd(vec a, vec b)

@@ -225,9 +225,5 @@ cdef void multiply_deep(const Product* product, Py_ssize_t most=PANEL_DEPTH) noe
         part.upcoming = part.depth * part.weight_step if product.upcoming else 0
         part.taps = product.taps + first
         part.weights = product.weights + first * product.weight_step
-        part.epilogue.activation, part.epilogue.gate = NOTHING, NULL
-        if i == slices - 1:
-            part.epilogue.activation = product.epilogue.activation
-            part.epilogue.gate = product.epilogue.gate
+        part.epilogue = for_slice(product.epilogue, i, slices)
         multiply(&part)
-        part.epilogue.bias, part.epilogue.addend = NULL, part.epilogue.out

@@ -11,7 +11,7 @@ cdef Spread spread_of(Kernel kernel, const Grid* tiles, int n, Py_ssize_t channe
     if tile_step % 256 == 0:
         tile_step += LANES
     # An odd number of cache lines, so that a tile's points fall in different cache sets.
-    point_step = ceil_div(tiles.images * tiles.rows * tiles.columns * tile_step * sizeof(real), 64)
+    point_step = ceil_div(block_size(tiles) * tile_step * sizeof(real), 64)
     point_step = elements((point_step | 1) * 64)
     return Spread(kernel.reserve(n * n * point_step * sizeof(real)), point_step, tile_step)
 
@@ -156,7 +156,7 @@ cdef class Winograd(Kernel):
         else:
             self.inputs = spread_of(self, &self.sweep.grid, self.n, x.shape[3])
             self.sums = spread_of(self, &self.sweep.grid, self.n, self.weights.width)
-        tiles = self.sweep.grid.images * self.sweep.grid.rows * self.sweep.grid.columns
+        tiles = block_size(&self.sweep.grid)
         self.starts = offsets([tiles], [self.inputs.tile_step])
         self.taps = offsets([self.weights.depth], [self.weights.fold])
         self.targets = offsets([tiles], [self.sums.tile_step])
@@ -253,8 +253,7 @@ cdef class WinogradGradient(Kernel):
         self.inputs = spread_of(self, &self.x.grid, self.n, x.shape[3])
         self.gradients = spread_of(self, &self.x.grid, self.n, width)
         self.starts = offsets([x.shape[3]], [1])
-        self.taps = offsets([self.x.grid.images * self.x.grid.rows * self.x.grid.columns],
-                            [self.inputs.tile_step])
+        self.taps = offsets([block_size(&self.x.grid)], [self.inputs.tile_step])
         self.targets = offsets([x.shape[3]], [self.out.pixel_step])
         self.tasks = self.out.count * splits
 

@@ -1,0 +1,83 @@
+"""Direct convolutions leave out the products of an input that is mostly zeros."""
+
+import numpy as np
+import pytest
+from tester import Formula, check
+
+import cycnn
+from cycnn import kernels
+from cycnn.ops.conv.choice import forced_tile
+
+
+@pytest.fixture
+def build(isa):
+    with forced_tile(0):
+        yield kernels.build_for(np.dtype("float32"))
+
+
+def mostly_zeros(*shape):
+    return np.maximum(np.random.default_rng(2).standard_normal(shape, np.float32) - 0.8, 0)
+
+
+def convolution(outputs, inputs, side=1, **options):
+    weight = np.random.default_rng(3).standard_normal((outputs, inputs, side, side), np.float32)
+    bias = np.linspace(-1, 1, outputs, dtype=np.float32)
+    return Formula(lambda F, x, w, b: F.conv2d(x, w, b, **options), w=weight, b=bias)
+
+
+@pytest.mark.parametrize("spare", [0, 3])
+def test_each_width_of_tile(build, spare):
+    for vectors in (*range(5, 14), 17, 25):
+        outputs = vectors * build.lanes - spare
+        x = mostly_zeros(2, 32 + 7 * vectors, 3, 5)
+        check(lambda F, x, w, b: F.conv2d(x, w, b), x, w=(outputs, x.shape[1], 1, 1), b=(outputs,))
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize(
+    ("shape", "side", "options"),
+    [
+        ((1, 64, 9, 31), 1, {}),
+        ((3, 600, 4, 5), 1, {"stride": 2}),
+        ((2, 70, 7, 7), 3, {"padding": 1}),
+        ((1, 129, 13, 40), 3, {"padding": (0, 1), "stride": 2}),
+        ((1, 256, 6, 5), 2, {"padding": 2, "dilation": 2}),
+        ((1, 40, 1, 1), 1, {}),
+    ],
+)
+def test_windows_and_depths_with_a_residual_and_an_activation(build, shape, side, options, threads):
+    def layer(F, x, w, b, other):
+        return F.silu(F.conv2d(x, w, b, **options) + F.conv2d(x, other, **options))
+
+    weights = (16 * build.lanes, shape[1], side, side)
+    check(layer, mostly_zeros(*shape), w=weights, b=weights[:1], other=weights, threads=threads)
+
+
+@pytest.mark.parametrize("inputs", [64, 100, 1100])
+def test_a_pixel_has_the_same_bits_among_zeros_as_among_other_numbers(build, inputs):
+    model, x = convolution(12 * build.lanes, inputs), mostly_zeros(1, inputs, 6, 8)
+    crowded = x + 1
+    crowded[..., 2, 3] = x[..., 2, 3]
+    np.testing.assert_array_equal(model(x)[..., 2, 3], model(crowded)[..., 2, 3])
+
+
+@pytest.mark.parametrize("inputs", [48, 160])
+def test_gradients_have_the_same_bits_however_threads_share_the_panels(build, inputs):
+    x, found = mostly_zeros(1, inputs, 13, 13), []
+    dy = np.random.default_rng(4).standard_normal((1, 8 * build.lanes, 13, 13), np.float32)
+    for threads in (1, 2, 8):
+        cycnn.set_num_threads(threads)
+        model = convolution(dy.shape[1], inputs)
+        found.append([model(x, training=True), model.backward(dy), model.gradients()["w"]])
+    for other in found[1:]:
+        for got, want in zip(other, found[0], strict=True):
+            np.testing.assert_array_equal(got, want)
+
+
+def test_zeros_are_really_skipped_and_nan_is_not(build):
+    model, x = convolution(8 * build.lanes, 64), mostly_zeros(1, 64, 4, 6)
+    weights = model.state_dict()
+    weights["w"][:, 5], x[:, 5], x[0, 9, 1, 2] = np.inf, 0, np.nan
+    model.load_state_dict(weights)
+    spoiled = np.isnan(model(x)).all(axis=(0, 1))
+    assert np.argwhere(spoiled).tolist() == [[1, 2]]
