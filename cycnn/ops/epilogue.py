@@ -113,3 +113,9 @@ class Dense(Op):
             builder.kernels.Pooling[self.epilogue.pooling],
         )
         return out, y, (None if bias is None else builder.read(bias, (0,)), addend, gate, *codes)
+
+
+def is_rectified(x: Value) -> bool:
+    """Whether it is a product's output, straight from a ReLU."""
+    epilogue = x.op.epilogue if isinstance(x.op, Dense) else Epilogue()
+    return epilogue.activation[:2] == ("CLAMP", 0) and not epilogue.pools

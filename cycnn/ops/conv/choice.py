@@ -36,6 +36,8 @@ class Problem(NamedTuple):
     #: Whether the input is known to lie in planes, and whether the output is wanted so.
     from_planes: bool = False
     to_planes: bool = False
+    #: Whether the input comes from a ReLU.
+    rectified: bool = False
 
     @staticmethod
     def of(x: Value, window: Window, groups: int, outputs: int) -> "Problem":
@@ -101,6 +103,14 @@ def direct_cycles(problem: Problem) -> float:
     return pixels * problem.groups * (tiling(problem, taps).cycles + 1)
 
 
+def _share_not_skipped(problem: Problem) -> float:
+    """In the wide layers of trained networks, a ReLU leaves about a third of the numbers."""
+    if not problem.rectified or problem.inputs < 128:
+        return 1
+    sizes = problem.inputs, problem.outputs, tiling(problem, 1).width
+    return 0.55 if kernels.build_for(problem.dtype).skips_zeros(*sizes) else 1
+
+
 def winograd_cycles(problem: Problem, tile: int) -> float:
     points = (tile + problem.window.kernel[0] - 1) ** 2
     vectors = problem.vectors(problem.inputs) + problem.vectors(problem.outputs)
@@ -164,7 +174,7 @@ def cheapest(problem: Problem, transforms_weights: bool = False, gradient: bool 
         memory: float = points * problem.inputs * problem.outputs * problem.dtype.itemsize
         memory /= MEMORY_BYTES_A_CYCLE * (8 if memory < 2**18 else 1)  # small weights stay cached
         if not tile:
-            return max(direct_cycles(problem), memory)
+            return max(direct_cycles(problem) * _share_not_skipped(problem), memory)
         preparation = 1000 + memory + vectors * side**2 * 0.6 if transforms_weights else 0
         # The next weights arrive during the sums, for the most part.
         work = winograd_cycles(problem, tile)

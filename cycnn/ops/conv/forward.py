@@ -14,7 +14,7 @@ from cycnn.ops.conv import depthwise, direct, narrow, shortcuts, stencil, winogr
 from cycnn.ops.conv.choice import Problem, cheapest, is_narrow, is_stencil
 from cycnn.ops.conv.sliding import Sliding
 from cycnn.ops.eager import operator
-from cycnn.ops.epilogue import Epilogue
+from cycnn.ops.epilogue import Epilogue, is_rectified
 from cycnn.ops.exchange import Writer, imports
 from cycnn.ops.layout import Transpose, broadcast_to
 from cycnn.ops.pool import channel_sums
@@ -92,6 +92,7 @@ class Conv(Sliding):
             return depthwise.convolve(problem, self.epilogue, x, weights, *extras)
         if is_stencil(problem):
             return stencil.convolve(problem, self.epilogue, x, weights, *extras)
+        problem = problem._replace(rectified=is_rectified(x) and not self.epilogue.pools)
         tile = cheapest(problem, transforms_weights=not weights.fixed).tile
         if tile and not (self.epilogue.pools and window.dilation != (1, 1)):
             return winograd.convolve(problem, tile, self.epilogue, x, weights, *extras)
