@@ -7,13 +7,15 @@ cdef struct Spread:
 
 
 cdef Spread spread_of(Kernel kernel, const Grid* tiles, int n, Py_ssize_t channels) noexcept:
+    """With room for one more point before the first."""
     cdef Py_ssize_t tile_step = round_up(channels, LANES), point_step
     if tile_step % 256 == 0:
         tile_step += LANES
     # An odd number of cache lines, so that a tile's points fall in different cache sets.
     point_step = ceil_div(block_size(tiles) * tile_step * sizeof(real), 64)
     point_step = elements((point_step | 1) * 64)
-    return Spread(kernel.reserve(n * n * point_step * sizeof(real)), point_step, tile_step)
+    return Spread(kernel.reserve((n * n + 1) * point_step * sizeof(real))
+                  + point_step * sizeof(real), point_step, tile_step)
 
 
 cdef inline Py_ssize_t tile_start(Py_ssize_t tile, Py_ssize_t m, Py_ssize_t apart) noexcept nogil:
@@ -133,8 +135,8 @@ cdef class Winograd(Kernel):
     cdef Image out, lattice  # which has the steps between a tile's pixels
     cdef Panels weights
     cdef Epilogue epilogue
-    cdef Spread inputs, sums
-    cdef Py_ssize_t[::1] starts, taps, targets
+    cdef Spread points
+    cdef Py_ssize_t[::1] starts, taps
     cdef Py_ssize_t[MAX_SUMS] whole_tile
     cdef Py_ssize_t splits
     cdef int n, m, side  # `side` is a tile's, after any pooling
@@ -147,19 +149,13 @@ cdef class Winograd(Kernel):
         self.out = channels_last(out)
         self.weights = panels_of(weights, x.shape[3], self.out.channels)
         require(self.weights.matrices == self.n * self.n and x.shape[0] == out.shape[0]
-                and splits > 0, "weights for each point")
+                and 0 < splits <= self.weights.count, "weights for each point")
         self.sweep = tile_sweep(self, x, window, m, self.n, padding, self.out.height * scale,
                                 self.out.width * scale, block, x.shape[3])
-        if self.weights.count == 1:  # the sums replace their inputs, whose lines are in L1
-            self.sums = self.inputs = spread_of(self, &self.sweep.grid, self.n,
-                                                max(x.shape[3], self.weights.width))
-        else:
-            self.inputs = spread_of(self, &self.sweep.grid, self.n, x.shape[3])
-            self.sums = spread_of(self, &self.sweep.grid, self.n, self.weights.width)
-        tiles = block_size(&self.sweep.grid)
-        self.starts = offsets([tiles], [self.inputs.tile_step])
+        columns = min(ceil_div(self.weights.count, splits) * self.weights.width, self.out.channels)
+        self.points = spread_of(self, &self.sweep.grid, self.n, max(x.shape[3], columns))
+        self.starts = offsets([block_size(&self.sweep.grid)], [self.points.tile_step])
         self.taps = offsets([self.weights.depth], [self.weights.fold])
-        self.targets = offsets([tiles], [self.sums.tile_step])
         require(scale == 1 or self.sweep.down.dilation == 1, "no pooling under dilation")
         self.lattice = self.out
         self.lattice.row_step *= self.sweep.down.dilation
@@ -172,32 +168,34 @@ cdef class Winograd(Kernel):
         cdef Block block = block_at(&self.sweep.grid, task % self.sweep.grid.blocks)
         cdef Py_ssize_t split = task // self.sweep.grid.blocks
         cdef const real* weights = locate(frame, self.weights.data)
-        cdef const real* inputs = spread(self.n, &self.sweep, block, 0, self.sweep.source.channels,
-                                         self.inputs, frame)
-        cdef real* sums = <real*>(frame.scratch + self.sums.offset)
-        cdef Epilogue epilogue = located(self.epilogue, frame)
-        cdef Py_ssize_t panel, index
+        cdef Py_ssize_t first = share(self.weights.count, split, self.splits)
+        cdef Py_ssize_t count = share(self.weights.count, split + 1, self.splits) - first
+        cdef Py_ssize_t width = self.weights.width, panel, index
+        cdef real* inputs = spread(self.n, &self.sweep, block, 0, self.sweep.source.channels,
+                                   self.points, frame)
+        # Each point's sums replace the inputs of the one before, whose lines are still in L1.
+        cdef real* sums = inputs - self.points.point_step
         cdef Lookahead ahead
         cdef Product product
-        product.starts, product.taps = &self.starts[0], &self.taps[0]
-        product.targets, product.rows = &self.targets[0], block.images * block.rows * block.columns
+        product.starts = product.targets = &self.starts[0]
+        product.taps, product.rows = &self.taps[0], block.images * block.rows * block.columns
         product.epilogue = storing(sums, False)
         expect_nothing(&ahead)
         if self.splits == 1:
             expect_output(&ahead, &self.out, &self.epilogue, scaled(block, self.side, 1), frame)
             if task + 1 < self.tasks:
                 expect_input(&ahead, &self.sweep, block_at(&self.sweep.grid, task + 1), frame)
-        product.ahead = paced(&ahead, self.weights.matrices * tiles_in(product.rows))
-        for panel in range(share(self.weights.count, split, self.splits),
-                           share(self.weights.count, split + 1, self.splits)):
-            for index in range(self.weights.matrices):
-                take_panel(&product, &self.weights, weights, index, panel)
-                product.upcoming = self.weights.matrix_step if product.upcoming else 0
-                product.source = inputs + index * self.inputs.point_step
-                product.epilogue.out = sums + index * self.sums.point_step
+        product.ahead = paced(&ahead, self.weights.matrices * count * tiles_in(product.rows))
+        for index in range(self.weights.matrices):
+            product.source = inputs + index * self.points.point_step
+            for panel in range(count):
+                take_panel(&product, &self.weights, weights, index, first + panel)
+                if product.upcoming and panel == count - 1:
+                    product.upcoming = self.weights.matrix_step - panel * self.weights.panel_step
+                product.epilogue.out = sums + index * self.points.point_step + panel * width
                 multiply(&product)
-            self.finish(sums, block, shifted(epilogue, 0, panel * self.weights.width),
-                        product.columns)
+        self.finish(sums, block, shifted(located(self.epilogue, frame), 0, first * width),
+                    min(count * width, self.out.channels - first * width))
 
     cdef void finish(self, const real* sums, Block block, Epilogue epilogue,
                      Py_ssize_t channels) noexcept nogil:
@@ -220,9 +218,9 @@ cdef class Winograd(Kernel):
                                    if top < self.out.height and left < self.out.width else 0):
                         here = shifted(epilogue, pixel_offset(&self.out, image, top, left),
                                        v * LANES)
-                        gather(self.n, self.m, sums + v * LANES, self.sums.point_step, &here,
+                        gather(self.n, self.m, sums + v * LANES, self.points.point_step, &here,
                                targets, min(channels - v * LANES, LANES))
-                    sums += self.sums.tile_step
+                    sums += self.points.tile_step
 
 
 @cython.final

@@ -12,6 +12,8 @@ from cycnn.ops.packing import Pack, panel_width
 from cycnn.plan import CHANNELS_LAST, Builder, View
 from cycnn.plan.blocks import Block, ceil_div, count_blocks, cut, round_up
 
+_BLOCK_TILES = 40  # enough to repay a pass over weights that stay in L2
+
 
 def filter_transform(problem: Problem, tile: int) -> np.ndarray:
     """G along both axes, as one matrix from a filter's taps to the points."""
@@ -34,10 +36,8 @@ def convolve(
     return op(x, points.reshape(-1, *packed.shape[1:]), *extras)
 
 
-def _block_tiles(problem: Problem, points: int) -> int:
-    """Enough tiles to repay a pass over the weights, and few enough to stay in cache."""
-    tile_bytes = points * (problem.inputs + 64) * problem.dtype.itemsize
-    return max(32, min(48, 2**19 // tile_bytes))
+def _weight_bytes(problem: Problem, points: int) -> int:
+    return points * problem.inputs * problem.outputs * problem.dtype.itemsize
 
 
 def _read(builder: Builder, x: Value, problem: Problem) -> View:
@@ -55,7 +55,7 @@ class Winograd(Sliding):
         block, splits = share_out(
             builder,
             problem.tiles(self.tile),
-            _block_tiles(problem, weights.shape[0]),
+            _BLOCK_TILES * (1 if _weight_bytes(problem, weights.shape[0]) <= 2**19 else 2),
             apart,
             weights.shape[1],
             winograd_cycles(problem, self.tile),
@@ -87,8 +87,8 @@ class WinogradGradient(Op):
     def block(self) -> Block:
         # Each block passes over all the sums, so where those leave the cache, blocks are long.
         p = self.problem
-        cached = self.points * p.inputs * p.outputs * p.dtype.itemsize <= 2**20
-        return cut(p.tiles(self.tile), _block_tiles(p, self.points) if cached else 128)
+        cached = _weight_bytes(p, self.points) <= 2**20
+        return cut(p.tiles(self.tile), _BLOCK_TILES if cached else 128)
 
     def shape(self, x: Value, dy: Value) -> Shape:
         p = self.problem
