@@ -47,6 +47,21 @@ cdef inline vec quick_exp(vec x) noexcept nogil:
     return scaled_by_whole(madd(series, rest, splat(1)), power)
 
 
+cdef inline vec sigmoid(vec x) noexcept nogil:
+    """In float32, 2^rest is (even + odd) / (even - odd) within 6e-7, so one division does both."""
+    cdef vec rounder = splat(1.5 * (1LL << MANTISSA_BITS) + EXPONENT_BIAS)
+    cdef vec whole, rest, even, above, below
+    if sizeof(real) == 8:
+        return splat(1) / (splat(1) + exp(-x))
+    x = at_least(x, splat(-(EXPONENT_BIAS + 1) * math.M_LN2))
+    x = at_most(x, splat(EXPONENT_BIAS * math.M_LN2))
+    whole = madd(x, splat(-math.M_LOG2E), rounder)
+    rest = madd(x, splat(-math.M_LOG2E), rounder - whole)
+    even = madd(rest, rest, splat(25.04572))
+    above, below = madd(rest, splat(8.68011882), even), madd(rest, splat(-8.68011882), even)
+    return below / madd(as_exponent(whole), above, below)
+
+
 cdef inline vec log(vec x) noexcept nogil:
     """Near 1, log m = 2 (s + s^3 / 3 + s^5 / 5 + ...), where s = (m - 1) / (m + 1)."""
     cdef vec m = significand_of(x), one = splat(1), series = splat(0), s
@@ -160,11 +175,11 @@ cdef inline vec evaluate(Opcode opcode, vec a, vec b, vec c) noexcept nogil:
     elif opcode == LEAKY_RELU:
         return if_less(zero, a, a, a * b)
     elif opcode == SIGMOID:
-        return one / (one + quick_exp(-a))
+        return sigmoid(a)
     elif opcode == TANH:
         return tanh(a)
     elif opcode == SILU:
-        return a / (one + quick_exp(-a))
+        return a * sigmoid(a)
     elif opcode == GELU:
         return gelu(a)
     elif opcode == HARD_SIGMOID:

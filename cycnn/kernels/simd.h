@@ -138,9 +138,12 @@ PRIMITIVE vec larger(vec a, vec b) {
 #endif
 }
 
+/* The power of two whose biased exponent is the last bits of x's significand. */
+PRIMITIVE vec as_exponent(vec x) { return (vec)((mask)x << MANTISSA_BITS); }
+
 /* 2 to a whole power. One below the normal range gives 0, and one above it infinity. */
 PRIMITIVE vec power_of_two(vec n) {
-    return (vec)((mask)(n + (real)((1LL << MANTISSA_BITS) + EXPONENT_BIAS)) << MANTISSA_BITS);
+    return as_exponent(n + (real)((1LL << MANTISSA_BITS) + EXPONENT_BIAS));
 }
 
 /* A positive, normal x is its significand, from 1 to 2, times 2 to its exponent. */

@@ -19,6 +19,7 @@ cdef extern from "simd.h" nogil:
     vec madd(vec a, vec b, vec c)
     vec absolute(vec x)
     vec square_root(vec x)
+    vec as_exponent(vec x)
     vec power_of_two(vec n)
     vec significand_of(vec x)
     vec exponent_of(vec x)
