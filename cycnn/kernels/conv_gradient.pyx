@@ -150,7 +150,7 @@ cdef class ConvGradient(Kernel):
 
 
 @cython.final
-cdef class DepthwiseGradient(ConvGradient):
+cdef class LanewiseGradient(ConvGradient):
     """The dense gradient's tables and tiles, with each lane reading a channel of its own."""
 
     def __init__(self, x, dy, out, groups, width, window, block, splits):

@@ -10,7 +10,7 @@ cdef enum:
 
 def depthwise_is_built(kernel, stride):
     """Tiles are unrolled across, and only the size of a strip limits them downwards."""
-    return ((kernel[1], stride[1]) in {(3, 1), (3, 2), (5, 1), (5, 2), (7, 1)}
+    return ((kernel[1], stride[1]) in {(1, 1), (2, 1), (3, 1), (3, 2), (5, 1), (5, 2), (7, 1)}
             and kernel[0] <= MAX_SIDE and stride[0] <= 2)
 
 
@@ -26,7 +26,8 @@ cdef struct Strip:
     # and then meet each other as they would without it.
     Under[2 * MAX_STRIP + MAX_SIDE] under
     Py_ssize_t[MAX_STRIP] targets
-    const real* weights  # of the first vector
+    real* weights  # of the first vector, or the sums of their gradient
+    bint gradient  # then the output's gradient is read where the output would be stored
     Py_ssize_t rows, down, filter_rows, out_row_step, out_step
     Py_ssize_t first_row, end_row  # those of `under` that lie in the picture
     Py_ssize_t first, last  # channels at which a vector starts
@@ -34,30 +35,44 @@ cdef struct Strip:
     Lookahead* ahead  # advanced at each row of a strip, unless NULL
 
 
-cdef inline void add_row(int side, int across, int columns, vec* sums, const Under* under,
-                         Py_ssize_t channel, const real* weights) noexcept nogil:
-    cdef int c, tap, half = side // 2, centres = (columns - 1) * across
+cdef inline void add_row(bint gradient, int side, int across, int columns, vec* outputs, vec* taps,
+                         const Under* under, Py_ssize_t channel) noexcept nogil:
+    """Add one input row's products to the outputs, or for the `gradient` to the taps."""
+    cdef int c, tap, window, half = (side - 1) // 2, centres = (columns - 1) * across
     cdef const char* middle = <const char*>(under.pixels[half] + channel)
-    cdef vec[MAX_SIDE] taps
     cdef vec pixel
-    for tap in range(side):
-        taps[tap] = load(weights + tap * LANES)
     for c in range(centres + side):
         if half <= c <= half + centres:
             pixel, middle = load_once(<const real*>middle), middle + under.step
         else:
             pixel = load(under.pixels[c if c < half else c - centres] + channel)
         for tap in range(side):
+            window = (c - tap) // across
             if (c - tap) % across == 0 and 0 <= c - tap < columns * across:
-                sums[(c - tap) // across] = madd(pixel, taps[tap], sums[(c - tap) // across])
+                if gradient:
+                    taps[tap] = madd(pixel, outputs[window], taps[tap])
+                else:
+                    outputs[window] = madd(pixel, taps[tap], outputs[window])
 
 
-cdef inline void run_tiles(int side, int across, int columns, const Strip* strip) noexcept nogil:
+cdef inline void filter_row(bint gradient, int side, int across, int columns, vec* outputs,
+                            real* weights, const Under* under, Py_ssize_t channel) noexcept nogil:
+    cdef vec[MAX_SIDE] taps
+    cdef int tap
+    for tap in range(side):
+        taps[tap] = splat(0) if gradient else load(weights + tap * LANES)
+    add_row(gradient, side, across, columns, outputs, taps, under, channel)
+    for tap in range(side if gradient else 0):
+        store(weights + tap * LANES, load(weights + tap * LANES) + taps[tap])
+
+
+cdef inline void run_tiles(bint gradient, int side, int across, int columns,
+                           const Strip* strip) noexcept nogil:
     """Channels change fastest, so memory is read in order and each cache line is used at once."""
     cdef vec[MAX_STRIP] sums, done
     cdef const Epilogue* epilogue = &strip.epilogue
     cdef const Under* under
-    cdef const real* weights
+    cdef real* weights
     cdef real* out
     cdef Py_ssize_t _, r, channel, first, end, top = 0, start = 0
     cdef int c
@@ -68,24 +83,27 @@ cdef inline void run_tiles(int side, int across, int columns, const Strip* strip
         channel, weights = strip.first, strip.weights
         first, end = max(strip.first_row - top, 0), min(strip.end_row - top, strip.filter_rows)
         while True:
-            for c in range(columns):
-                sums[c] = splat(0)
-            if side == 3 and likely(first == 0 and end == 3):
-                for r in range(3):
-                    add_row(side, across, columns, sums, under + r, channel,
-                            weights + r * side * LANES)
-            else:
-                for r in range(first, end):
-                    add_row(side, across, columns, sums, under + r, channel,
-                            weights + r * side * LANES)
-            weights += strip.filter_rows * side * LANES
-            for c in range(columns):
-                done[c] = sums[c] + load(epilogue.bias + channel)
-            finish_tile(columns, 1, False, done, epilogue, start + channel, strip.targets, LANES)
             out = epilogue.out + start + strip.targets[0] + channel
             for c in range(columns):
-                store(out, done[c])
-                out += strip.out_step
+                sums[c] = load(out + c * strip.out_step) if gradient else splat(0)
+            if side == 3 and likely(first == 0 and end == 3):
+                for r in range(3):
+                    filter_row(gradient, side, across, columns, sums, weights + r * side * LANES,
+                               under + r, channel)
+            else:
+                for r in range(first, end):
+                    filter_row(gradient, side, across, columns, sums, weights + r * side * LANES,
+                               under + r, channel)
+            weights += strip.filter_rows * side * LANES
+            if not gradient:
+                for c in range(columns):
+                    done[c] = sums[c] + load(epilogue.bias + channel)
+                finish_tile(columns, 1, False, done, epilogue, start + channel, strip.targets,
+                            LANES)
+                out = epilogue.out + start + strip.targets[0] + channel
+                for c in range(columns):
+                    store(out, done[c])
+                    out += strip.out_step
             if channel == strip.last:
                 break
             channel = min(channel + LANES, strip.last)  # the last vector overlaps the one before
@@ -100,33 +118,46 @@ cdef inline int tile_width(Py_ssize_t left, Py_ssize_t room) noexcept nogil:
     return 7 if even > 5 and room >= 7 else 5 if even > 2 and room >= 5 else min(even, 2)
 
 
-cdef inline void run_width(int side, int across, int columns, const Strip* strip) noexcept nogil:
+cdef inline void run_width(bint gradient, int side, int across, int columns,
+                           const Strip* strip) noexcept nogil:
     if columns == 8:
-        run_tiles(side, across, 8, strip)
+        run_tiles(gradient, side, across, 8, strip)
     elif columns == 7:
-        run_tiles(side, across, 7, strip)
+        run_tiles(gradient, side, across, 7, strip)
     elif columns == 5:
-        run_tiles(side, across, 5, strip)
+        run_tiles(gradient, side, across, 5, strip)
     elif columns == 2:
-        run_tiles(side, across, 2, strip)
+        run_tiles(gradient, side, across, 2, strip)
     else:
-        run_tiles(side, across, 1, strip)
+        run_tiles(gradient, side, across, 1, strip)
+
+
+cdef inline void run_filter(bint gradient, int side, int across, int columns,
+                            const Strip* strip) noexcept nogil:
+    if side == 3 and across == 1:
+        run_width(gradient, 3, 1, columns, strip)
+    elif side == 3:
+        run_width(gradient, 3, 2, columns, strip)
+    elif side == 5 and across == 1:
+        run_width(gradient, 5, 1, columns, strip)
+    elif side == 5:
+        run_width(gradient, 5, 2, columns, strip)
+    elif side == 7:
+        run_width(gradient, 7, 1, columns, strip)
+    elif side == 2:
+        run_width(gradient, 2, 1, columns, strip)
+    else:
+        run_width(gradient, 1, 1, columns, strip)
 
 
 cdef void run_strip(int side, int across, int columns, const Strip* strip) noexcept nogil:
-    if side == 3 and across == 1:
-        run_width(3, 1, columns, strip)
-    elif side == 3:
-        run_width(3, 2, columns, strip)
-    elif side == 5 and across == 1:
-        run_width(5, 1, columns, strip)
-    elif side == 5:
-        run_width(5, 2, columns, strip)
-    else:
-        run_width(7, 1, columns, strip)
+    run_filter(False, side, across, columns, strip)
 
 
-@cython.final
+cdef void sum_strip(int side, int across, int columns, const Strip* strip) noexcept nogil:
+    run_filter(True, side, across, columns, strip)
+
+
 cdef class Depthwise(Kernel):
     """Takes weights of [vector, filter row and column, LANES].
 
@@ -151,7 +182,7 @@ cdef class Depthwise(Kernel):
                 and (weights.shape[0], weights.shape[1], weights.shape[2])
                 == (ceil_div(self.x.channels, LANES), prod(window[0]), LANES),
                 "a filter for each channel")
-        first = self.across.kernel // 2 * self.across.dilation - self.across.before
+        first = (self.across.kernel - 1) // 2 * self.across.dilation - self.across.before
         require(0 <= first < self.x.width - (self.out.width - 1) * self.across.stride
                 and not self.epilogue.pooling, "windows centred in the picture, and no pooling")
         self.zeros = np.zeros(self.x.channels, x.dtype)
@@ -159,11 +190,11 @@ cdef class Depthwise(Kernel):
         self.grid = grid_of(self.out.count, self.out.height, self.out.width, block)
         self.splits, self.tasks = splits, self.grid.blocks * splits
 
-    cdef Lookahead* expect_next(self, Lookahead* ahead, Py_ssize_t task,
+    cdef Lookahead* expect_next(self, Lookahead* ahead, Py_ssize_t index,
                                 const Frame* frame) noexcept nogil:
-        cdef Block block = block_at(&self.grid, (task + 1) % self.grid.blocks)
+        cdef Block block = block_at(&self.grid, (index + 1) % self.grid.blocks)
         expect_nothing(ahead)
-        if self.splits == 1 and task + 1 < self.tasks:
+        if self.splits == 1 and index + 1 < self.grid.blocks:
             expect_block(ahead, &self.x, self.x.data, block_under(&self.down, &self.across, block),
                          frame)
             expect_output(ahead, &self.out, &self.epilogue, block, frame)
@@ -171,20 +202,25 @@ cdef class Depthwise(Kernel):
                      * ceil_div(self.x.channels, STRIP_VECTORS * LANES))
 
     cdef void run(self, Py_ssize_t task, const Frame* frame) noexcept nogil:
-        cdef Block block = block_at(&self.grid, task % self.grid.blocks), part = block
-        cdef Py_ssize_t split = task // self.grid.blocks, vectors = ceil_div(self.x.channels, LANES)
+        self.run_block(False, task % self.grid.blocks, task // self.grid.blocks,
+                       locate(frame, self.weights), frame)
+
+    cdef void run_block(self, bint gradient, Py_ssize_t index, Py_ssize_t split, real* weights,
+                        const Frame* frame) noexcept nogil:
+        cdef Block block = block_at(&self.grid, index), part = block
+        cdef Py_ssize_t vectors = ceil_div(self.x.channels, LANES)
         cdef Py_ssize_t first = share(vectors, split, self.splits)
         cdef Py_ssize_t end = share(vectors, split + 1, self.splits)
         cdef Py_ssize_t apart = self.down.dilation, phase, left
         cdef const real* x = locate(frame, self.x.data)
         cdef Lookahead ahead
         cdef Strip strip
-        cdef const real* weights = locate(frame, self.weights)
+        strip.gradient = gradient
         strip.down, strip.filter_rows = self.down.stride, self.down.kernel
         strip.out_row_step = apart * self.out.row_step
         strip.out_step = self.across.dilation * self.out.pixel_step
         strip.epilogue = located(self.epilogue, frame)
-        strip.ahead = self.expect_next(&ahead, task, frame)
+        strip.ahead = self.expect_next(&ahead, index, frame)
         for part.image in range(block.image, block.image + block.images):
             for phase in range(min(apart, block.rows)):
                 part.row, left = block.row + phase, ceil_div(block.rows - phase, apart)
@@ -194,7 +230,7 @@ cdef class Depthwise(Kernel):
                                   end)
                     part.row, left = part.row + MAX_STRIP * apart, left - MAX_STRIP
 
-    cdef void run_rows(self, Strip* strip, Block block, const real* x, const real* weights,
+    cdef void run_rows(self, Strip* strip, Block block, const real* x, real* weights,
                        Py_ssize_t first, Py_ssize_t end) noexcept nogil:
         """Run strips from the block's first row down, all the way across it, for some vectors."""
         cdef Py_ssize_t apart = self.across.dilation, phase, column, count, done, c, v
@@ -204,7 +240,7 @@ cdef class Depthwise(Kernel):
         for phase in range(min(apart, block.columns)):
             count, done = ceil_div(block.columns - phase, apart), 0
             while done < count:
-                columns = tile_width(count - done, count)
+                columns = tile_width(count - done, count - done if strip.gradient else count)
                 done = min(done + columns, count)  # the last tile overlaps the one before
                 column = block.column + phase + (done - columns) * apart
                 for c in range(columns):
@@ -216,7 +252,10 @@ cdef class Depthwise(Kernel):
                     strip.weights = weights + v * taps * LANES
                     strip.first = min(v * LANES, final)
                     strip.last = min((min(v + STRIP_VECTORS, end) - 1) * LANES, final)
-                    run_strip(self.across.kernel, self.across.stride, columns, strip)
+                    if strip.gradient:
+                        sum_strip(self.across.kernel, self.across.stride, columns, strip)
+                    else:
+                        run_strip(self.across.kernel, self.across.stride, columns, strip)
 
     cdef inline void list_under(self, Strip* strip, const real* x, Py_ssize_t row,
                                 Py_ssize_t column, int columns) noexcept nogil:
@@ -230,7 +269,7 @@ cdef class Depthwise(Kernel):
         for r in range(strip.first_row, strip.end_row):
             strip.under[r].step = across.dilation * self.x.pixel_step * sizeof(real)
         for c in range(across.kernel):
-            place = c + (columns - 1) * across.stride * (2 * c > across.kernel)
+            place = c + (columns - 1) * across.stride * (2 * c >= across.kernel)
             place = column * across.stride - across.before + place * across.dilation
             pixel, step = &self.zeros[0], 0
             if 0 <= place < self.x.width:
@@ -238,3 +277,29 @@ cdef class Depthwise(Kernel):
                 step = down.dilation * self.x.row_step
             for r in range(strip.first_row, strip.end_row):
                 strip.under[r].pixels[c], pixel = pixel, pixel + step
+
+
+@cython.final
+cdef class DepthwiseGradient(Depthwise):
+    """The weight gradient, as partial sums of [chunk, vector, filter row and column, LANES].
+
+    A task sums one chunk of the blocks of `dy`, for one of `splits` shares of its channels.
+    """
+
+    cdef Image sums
+
+    def __init__(self, x, dy, out, window, block, splits):
+        Depthwise.__init__(self, x, out[0], dy, (None, None, None, NOTHING, 0, 0, NO_POOL), window,
+                           block, splits)
+        self.sums = image_of(out)
+        self.tasks = self.sums.count * splits
+
+    cdef void run(self, Py_ssize_t task, const Frame* frame) noexcept nogil:
+        cdef Py_ssize_t chunk = task // self.splits, split = task % self.splits, index
+        cdef Py_ssize_t first = share(self.sums.height, split, self.splits)
+        cdef Py_ssize_t end = share(self.sums.height, split + 1, self.splits)
+        cdef real* sums = locate(frame, self.sums.data) + chunk * self.sums.image_step
+        fill_row(sums + first * self.sums.row_step, splat(0), (end - first) * self.sums.row_step)
+        for index in range(share(self.grid.blocks, chunk, self.sums.count),
+                           share(self.grid.blocks, chunk + 1, self.sums.count)):
+            self.run_block(True, index, split, sums, frame)

@@ -50,7 +50,8 @@ def test_depthwise_around_each_vector_edge(lanes, dtype):
         options = {"stride": stride, "padding": kernel // 2, "dtype": dtype}
         with forced_tile(0):
             kernels = conv(x, channels, kernel, groups=channels, **options)
-        assert {"Depthwise" if channels >= lanes else "Conv", "DepthwiseGradient"} <= set(kernels)
+        own = {"Depthwise", "DepthwiseGradient"}
+        assert (own if channels >= lanes else {"Conv", "LanewiseGradient"}) <= set(kernels)
 
 
 @pytest.mark.parametrize("kernel", [1, 2, 3, 5, 7, (3, 5), (7, 1)])
@@ -61,16 +62,17 @@ def test_depthwise_with_each_unrolled_filter_inside_and_at_the_edges(lanes, dtyp
             conv((1, channels, 15, 29), channels, kernel, groups=channels, dtype=dtype, **options)
 
 
-@pytest.mark.parametrize(("kernel", "stride"), [(3, 1), (3, 2), (5, 1), (5, 2), (7, 1)])
+@pytest.mark.parametrize(("kernel", "stride"), [(1, 1), (2, 1), (3, 1), (3, 2), (5, 1), (5, 2), (7, 1)])
 def test_depthwise_with_each_width_and_each_padding_beside_the_centre(lanes, dtype, kernel, stride):
-    half = kernel // 2
+    before, after = (kernel - 1) // 2, kernel // 2
     with forced_tile(0):
         for width, (left, right) in itertools.product(
-            range(1, 12), [(half, half), (0, half), (1, 0)]
+            range(1, 12), {(before, after), (0, after), (min(before, 1), 0)}
         ):
             x = (1, lanes + 1, 3, width + kernel - 1 - left - right)
-            options = {"stride": stride, "padding": (kernel, left, 1, right), "gradients": False}
-            assert "Depthwise" in conv(x, x[1], kernel, groups=x[1], dtype=dtype, **options)
+            options = {"stride": stride, "padding": (kernel, left, 1, right), "dtype": dtype}
+            kernels = conv(x, x[1], kernel, groups=x[1], **options)
+            assert {"Depthwise", "DepthwiseGradient"} <= set(kernels)
 
 
 @pytest.mark.parametrize("kernel", [3, 5, 7, (2, 3), (1, 5)])
@@ -82,10 +84,8 @@ def test_depthwise_with_every_size_of_strip_and_shares_of_the_channels(lanes, dt
         options = {"stride": stride, "dilation": dilation, "padding": "same", "threads": 3}
         x = (1, channels, height, width)
         with forced_tile(0):
-            kernels = conv(
-                x, channels, kernel, groups=channels, dtype=dtype, gradients=False, **options
-            )
-        assert "Depthwise" in kernels
+            kernels = conv(x, channels, kernel, groups=channels, dtype=dtype, **options)
+        assert {"Depthwise", "DepthwiseGradient"} <= set(kernels)
 
 
 @pytest.mark.parametrize("tile", [0, 4])

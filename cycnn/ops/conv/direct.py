@@ -94,7 +94,7 @@ class DirectGradient(Op):
         groups = 1 if p.depthwise else p.groups
         panels = groups * ceil_div(p.outputs // groups, width)
         splits = ceil_div(builder.tasks(direct_cycles(p), panels * out.shape[0]), out.shape[0])
-        kernel = "DepthwiseGradient" if p.depthwise else "ConvGradient"
+        kernel = "LanewiseGradient" if p.depthwise else "ConvGradient"
         builder.step(kernel, x, dy, out, p.groups, width, p.window[:4], self.block, splits)
         return out
 

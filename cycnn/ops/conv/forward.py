@@ -117,6 +117,8 @@ class WeightGradient(Op):
         problem = Problem.of(x, window, groups, dy.shape[1])
         if is_narrow(problem):
             return narrow.weight_gradient(problem, x, dy)
+        if depthwise.is_built(problem):
+            return depthwise.weight_gradient(problem, x, dy)
         if window == Window((1, 1)):  # then the two operands can change places
             turned = Problem.of(dy, window, groups, x.shape[1])
             if is_narrow(turned):
