@@ -74,15 +74,21 @@ cdef inline void run_tiles(bint gradient, int side, int across, int columns,
     cdef const Under* under
     cdef real* weights
     cdef real* out
-    cdef Py_ssize_t _, r, channel, first, end, top = 0, start = 0
+    cdef Py_ssize_t _, r, channel, first, end, top = 0, start = 0, pace = 0
+    cdef Lines lines = Lines(NULL, 0)  # to ask for, a few at each vector
     cdef int c
     for _ in range(strip.rows):
         if strip.ahead:
-            look_ahead(strip.ahead, 0)
+            lines = look_ahead(strip.ahead, strip.ahead.pace)
+            pace = ceil_div(lines.count, ceil_div(strip.last - strip.first, LANES) + 1)
         under = &strip.under[top]
         channel, weights = strip.first, strip.weights
         first, end = max(strip.first_row - top, 0), min(strip.end_row - top, strip.filter_rows)
         while True:
+            if unlikely(lines.count > 0):
+                for r in range(pace):
+                    prefetch(lines.first + 64 * r, 0, 2)
+                lines = Lines(lines.first + 64 * pace, lines.count - pace)
             out = epilogue.out + start + strip.targets[0] + channel
             for c in range(columns):
                 sums[c] = load(out + c * strip.out_step) if gradient else splat(0)
