@@ -38,8 +38,8 @@ cdef class Conv(Kernel):
         for staged in range(2):
             self.tabulate(&self.tables[staged, 0], block_at(&self.sweep.grid, 0), staged)
         self.skips = (groups == 1 and scale == 1 and self.weights.fold == 1
-                      and skips_zeros(inputs, self.out.channels, self.weights.width))
-        self.partial_offset = self.reserve(self.skips * pixels * MOST_VECTORS * sizeof(vec))
+                      and skips_zeros(inputs, self.weights.width))
+        self.partial_offset = self.reserve(self.skips * partial_bytes(pixels))
         self.splits, self.depthwise = splits, depthwise
         self.tasks = self.sweep.grid.blocks * splits
 
@@ -101,6 +101,8 @@ cdef class Conv(Kernel):
         cdef Py_ssize_t end = share(panels, split + 1, self.splits)
         cdef Py_ssize_t index, group, panel, width = self.weights.width
         cdef Lookahead ahead
+        cdef Sparse sparse
+        cdef int rows
         product.ahead = self.expect_next(&ahead, task, panels * tiles_in(product.rows), frame)
         if not self.depthwise:
             x = input_under(&self.sweep, block, 0, x.channels, frame)
@@ -108,9 +110,11 @@ cdef class Conv(Kernel):
             take_panel(&product, &self.weights, weights, 0, first)
             product.source, product.epilogue = x.data, shifted(epilogue, 0, first * width)
             product.columns = min(end * width, self.weights.columns) - first * width
-            if skipping_pays(&product, x.channels):
-                multiply_sparse(&product, Sparse(x.channels, self.weights.panel_step,
-                                                 <real*>(frame.scratch + self.partial_offset)))
+            sparse = Sparse(x.channels, width, self.weights.panel_step,
+                            <real*>(frame.scratch + self.partial_offset))
+            rows = sparse_rows(&product, &sparse)
+            if rows:
+                multiply_sparse(rows, &product, &sparse)
                 return
         for index in range(first, end):
             group, panel = index // self.weights.count, index % self.weights.count

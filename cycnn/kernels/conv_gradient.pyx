@@ -37,7 +37,7 @@ cdef class ConvGradient(Kernel):
         # Rows of a wide array would fall in a few cache sets.
         self.dy_is_panel = (dy.flags.c_contiguous and self.dy.channels <= 192
                             and self.dy.channels // (1 if reads else groups) % LANES == 0)
-        self.skips = self.dense and groups == 1 and skips_zeros(x.shape[3], dy.shape[3], width)
+        self.skips = self.dense and groups == 1 and skips_zeros(x.shape[3], width)
         pixels = block_size(&self.sweep.grid)
         self.pixels_offset = self.reserve(pixels * sizeof(Py_ssize_t))
         self.panel_offset = self.reserve(
@@ -47,7 +47,7 @@ cdef class ConvGradient(Kernel):
             self.turned_starts = offsets([TURNED_CHANNELS], [self.turned_step])
             self.turned_taps = offsets([pixels], [1])
             self.turned_offset = self.reserve(TURNED_CHANNELS * self.turned_step * sizeof(real))
-            self.partial_offset = self.reserve(TURNED_CHANNELS * MOST_VECTORS * sizeof(vec))
+            self.partial_offset = self.reserve(partial_bytes(TURNED_CHANNELS))
         self.tasks = self.out.count * splits
         return 0
 
@@ -88,13 +88,15 @@ cdef class ConvGradient(Kernel):
         cdef Py_ssize_t end = share(panels, split + 1, self.splits)
         cdef Py_ssize_t index, group, channel
         cdef Product by_pixel
+        cdef Sparse sparse
         if self.skips:
             product.source, product.epilogue = x.data, shifted(epilogue, 0, first * self.width)
             product.columns = min(end * self.width, outputs) - first * self.width
             by_pixel = product[0]
             by_pixel.starts, by_pixel.taps = product.taps, product.starts
             by_pixel.rows, by_pixel.depth = product.depth, product.rows
-            if skipping_pays(&by_pixel, x.channels):
+            sparse = Sparse(x.channels, self.width, 0, NULL)
+            if sparse_rows(&by_pixel, &sparse) == 1:
                 self.add_nonzeros(product[0], &x, block, first * self.width, frame)
                 return
         for index in range(first, end):
@@ -111,7 +113,7 @@ cdef class ConvGradient(Kernel):
         cdef real* turned = <real*>(frame.scratch + self.turned_offset)
         cdef const Py_ssize_t* starts = product.starts
         cdef const Py_ssize_t* pixels = product.taps
-        cdef Sparse sparse = Sparse(product.depth, self.take_dy(&product, block, channel, frame),
+        cdef Sparse sparse = Sparse(product.depth, self.width, self.take_dy(&product, block, channel, frame),
                                     <real*>(frame.scratch + self.partial_offset))
         cdef Py_ssize_t parts = ceil_div(x.channels, TURNED_CHANNELS), row = 0, line
         product.source, product.starts = turned, &self.turned_starts[0]
@@ -123,7 +125,7 @@ cdef class ConvGradient(Kernel):
                 transpose_plane(turned + line * block.columns, self.turned_step,
                                 x.data + starts[row] + pixels[line * block.columns],
                                 self.sweep.across.stride * x.pixel_step, product.rows, block.columns)
-            multiply_sparse(&product, sparse, self.slice_depth)
+            multiply_sparse(1, &product, &sparse, self.slice_depth)
             row += product.rows
 
     cdef Py_ssize_t take_dy(self, Product* product, Block block, Py_ssize_t channel,

@@ -104,6 +104,9 @@ PRIMITIVE vec madd(vec a, vec b, vec c) {
 PRIMITIVE vec if_less(vec a, vec b, vec yes, vec no) { return CHOOSE(<, cmplt, _CMP_LT_OQ); }
 PRIMITIVE vec if_equal(vec a, vec b, vec yes, vec no) { return CHOOSE(==, cmpeq, _CMP_EQ_OQ); }
 
+/* Zero only in the lanes where both are. */
+PRIMITIVE vec either(vec a, vec b) { return (vec)((mask)a | (mask)b); }
+
 /* A bit for each lane that is not zero. */
 PRIMITIVE uint64_t nonzero_lanes(vec x) {
 #ifdef __AVX512F__

@@ -30,6 +30,7 @@ cdef extern from "simd.h" nogil:
     vec larger(vec a, vec b)
     vec if_less(vec a, vec b, vec yes, vec no)
     vec if_equal(vec a, vec b, vec yes, vec no)
+    vec either(vec a, vec b)
     uint64_t nonzero_lanes(vec x)
     vec zip_low(bint groups, vec a, vec b)
     vec zip_high(bint groups, vec a, vec b)

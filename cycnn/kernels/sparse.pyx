@@ -1,51 +1,80 @@
 # Products that skip the zeros of their left matrix, which after a ReLU are often half of it.
 #
-# A tile is one row of many vectors, so each product loads its own weights. Cores load about as
-# fast as they multiply, but only from L1, so all rows pass over a short stretch of the depth before
-# the next. The products that remain are added in the dense tile's order, and give the same bits.
+# A tile of one row and many vectors skips every zero, but each of its products loads its own
+# weights. Cores load about as fast as they multiply, but only from L1, so all rows pass over a
+# short stretch of the depth before the next. Where neighbouring pixels have the same zeros, as in
+# large pictures, tiles of four rows do better: they skip what is zero in all four.
+#
+# The products that remain are added in the dense tile's order, and give the same bits.
 
 cdef extern from * nogil:
     int lowest_bit "__builtin_ctzll"(uint64_t bits)
     int count_bits "__builtin_popcountll"(uint64_t bits)
 
 cdef enum:
-    FEWEST_VECTORS = 5  # in a tile. Fewer would wait for their own sums.
+    FEWEST_VECTORS = 5  # in a tile of one row. Fewer would wait for their own sums.
     MOST_VECTORS = 12
     MOST_PANELS = 3 + (WIDEST == 3)
     STRETCH = 64 >> (LANES == 16)  # a word of bits, and no more than 24 KB of weights
-    SAMPLE_STEP = 11  # one row in so many is counted
+    SAMPLE_STEP = 44  # rows from one sample of four to the next
 
 
 cdef struct Sparse:
-    # What a `Product` lacks when its weights are many of the widest panels.
+    # What a `Product` lacks when its weights are many panels.
     Py_ssize_t run  # how many taps in a row lie side by side in the source
-    Py_ssize_t panel_step
-    real* partial  # scratch for the sums between stretches: [row, vector]
+    Py_ssize_t width, panel_step
+    real* partial  # scratch for the sums between stretches
 
 
 cdef struct Stretch:
     const char* panels[MOST_PANELS]  # a pointer each, or GCC works them out at every step
+    Py_ssize_t count, width
     real* partial
     bint opens, closes  # the sums
 
 
-def skips_zeros(Py_ssize_t run, Py_ssize_t columns, Py_ssize_t width):
-    """Whether that is built for such runs of taps, and columns in panels of this width."""
-    return (sizeof(real) == 4 and run >= 32 and width == WIDEST * LANES
-            and ceil_div(columns, LANES) >= FEWEST_VECTORS)
+cdef struct Pass:
+    # A tile's rows in one stretch.
+    Py_ssize_t row
+    const real* sources[4]
+    uint64_t bits
+    real* partial
 
 
-cdef inline uint64_t nonzeros(const real* numbers, Py_ssize_t count) noexcept nogil:
-    """A bit for each, among up to a stretch of numbers."""
+def skips_zeros(Py_ssize_t run, Py_ssize_t width):
+    """Whether that is built for such runs of taps, and panels of this width."""
+    return sizeof(real) == 4 and run >= 32 and width >= 2 * LANES
+
+
+cdef Py_ssize_t partial_bytes(Py_ssize_t rows) noexcept:
+    return round_up(rows, 4) * MOST_VECTORS * sizeof(vec)
+
+
+cdef inline void find_rows(int rows, const real** sources, const real* corner,
+                           const Product* product, Py_ssize_t row) noexcept nogil:
+    """The last row stands in for any after it."""
+    cdef int r
+    for r in range(rows):
+        sources[r] = corner + product.starts[min(row + r, product.rows - 1)]
+
+
+cdef inline uint64_t nonzeros(int rows, const real** sources, Py_ssize_t count) noexcept nogil:
+    """A bit for each of up to a stretch of steps, set if any of some rows has a number there."""
     cdef uint64_t bits = 0
-    cdef Py_ssize_t v
+    cdef int r, v
+    cdef vec joint
     if likely(count == STRETCH):
         for v in range(STRETCH // LANES):
-            bits |= nonzero_lanes(load(numbers + v * LANES)) << v * LANES
+            joint = load(sources[0] + v * LANES)
+            for r in range(1, rows):
+                joint = either(joint, load(sources[r] + v * LANES))
+            bits |= nonzero_lanes(joint) << v * LANES
         return bits
     for v in range(ceil_div(count, LANES)):
-        bits |= nonzero_lanes(load_some(numbers + v * LANES,
-                                        min(count - v * LANES, LANES))) << v * LANES
+        joint = splat(0)
+        for r in range(rows):
+            joint = either(joint, load_some(sources[r] + v * LANES, min(count - v * LANES, LANES)))
+        bits |= nonzero_lanes(joint) << v * LANES
     return bits
 
 
@@ -53,113 +82,163 @@ cdef inline Py_ssize_t stretch_length(Py_ssize_t k, Py_ssize_t run) noexcept nog
     return min(<Py_ssize_t>STRETCH, run - k % run)
 
 
-cdef bint skipping_pays(const Product* product, Py_ssize_t run) noexcept nogil:
-    """Judge by a sample. Where 32 registers make dense tiles larger, it takes more zeros."""
-    cdef Py_ssize_t vectors = ceil_div(product.columns, LANES), seen = 0, found = 0, k, length
-    cdef Py_ssize_t row = min(<Py_ssize_t>SAMPLE_STEP, product.rows) // 2
-    while row < product.rows and vectors >= FEWEST_VECTORS:
+cdef int sparse_rows(const Product* product, const Sparse* sparse) noexcept nogil:
+    """The rows of the tiles that a sample says are fastest, or 0 if those are the dense ones."""
+    cdef Py_ssize_t row = min(<Py_ssize_t>SAMPLE_STEP, product.rows) // 8 * 4, k, length
+    cdef Py_ssize_t vectors = ceil_div(product.columns, LANES)
+    cdef double seen = 0, stretches = 0, by_one = 0, by_four = 0, one, four
+    cdef const real* sources[4]
+    cdef uint64_t bits, joint
+    cdef int r
+    while row < product.rows and by_one <= 0.95 * seen:
         k = 0
         while k < product.depth:
-            length = stretch_length(k, run)
-            found += count_bits(
-                nonzeros(product.source + product.starts[row] + product.taps[k], length))
-            k += length
+            length, joint = stretch_length(k, sparse.run), 0
+            find_rows(4, sources, product.source + product.taps[k], product, row)
+            for r in range(4):
+                bits = nonzeros(1, &sources[r], length)
+                by_one, joint = by_one + 0.25 * count_bits(bits), joint | bits
+            by_four, stretches, k = by_four + count_bits(joint), stretches + 1, k + length
         row, seen = row + SAMPLE_STEP, seen + product.depth
-    return found < seen * (0.72 if TILE_VECTORS == 2 else 0.5) * min(vectors, 7) / 7
+    # Times, in steps of the dense tiles. With 32 registers those are larger, and harder to beat.
+    one = 10 * stretches + by_one * (1.15 if TILE_VECTORS == 2 else 1.7) * 7 / min(vectors, 7)
+    four = 14 * stretches + by_four * (0.9 if TILE_VECTORS == 2 else 1.1)
+    four = four * round_up(product.rows, 4) / product.rows
+    if vectors >= FEWEST_VECTORS and sparse.width == WIDEST * LANES and one < min(four, seen):
+        return 1
+    return 4 if four < seen else 0
 
 
-cdef inline void add_stretch(int vectors, const Product* product,
-                             const Stretch* stretch) noexcept nogil:
-    """Add a product that is one stretch deep to each row's sums."""
-    cdef vec[MOST_VECTORS] sums, done
-    cdef const real* corner = product.source + product.taps[0]
-    cdef const real* source
-    cdef const real* following = corner + product.starts[0]
-    cdef real* partial = stretch.partial
-    cdef int v, last_lanes = product.columns - (vectors - 1) * LANES
-    cdef Py_ssize_t row, k, step = product.weight_step * sizeof(real)
-    cdef Py_ssize_t lines = STRETCH * WIDEST * sizeof(vec) // 64  # of each panel's next stretch
-    cdef Py_ssize_t pace = ceil_div(lines, product.rows) if product.upcoming else 0
-    cdef uint64_t bits, following_bits = nonzeros(following, product.depth)
+cdef inline void add_tile(int rows, int vectors, const Product* product, const Stretch* stretch,
+                          const Pass* at, Py_ssize_t panel) noexcept nogil:
+    """Add the steps that have a bit to the sums of a tile, which begins at some panel."""
+    cdef vec[MAX_SUMS] sums, done
+    cdef Py_ssize_t[4] targets
+    cdef Py_ssize_t k, step = product.weight_step * sizeof(real), column = panel * stretch.width
+    cdef int r, v, last_lanes = min(product.columns - column - (vectors - 1) * LANES, LANES)
+    cdef real* partial = at.partial + rows * column
+    cdef const real* weights
+    cdef uint64_t bits = at.bits
     cdef vec number
-    for row in range(product.rows):
-        source, bits = following, following_bits  # found a row ahead, so that no sum waits for them
-        following = corner + product.starts[min(row + 1, product.rows - 1)]
-        following_bits = nonzeros(following, product.depth)
-        for k in range(row * pace, min((row + 1) * pace, lines)):
-            for v in range(ceil_div(vectors, WIDEST)):
-                prefetch(stretch.panels[v] + product.upcoming * sizeof(real) + 64 * k, 0, 2)
-        for v in range(vectors):
-            sums[v] = splat(0) if stretch.opens else load(partial + v * LANES)
-        while bits:
-            k, bits = lowest_bit(bits), bits & (bits - 1)
-            number = splat(source[k])
+    for v in range(rows * vectors):
+        sums[v] = splat(0) if stretch.opens else load(partial + v * LANES)
+    while bits:
+        k, bits = lowest_bit(bits), bits & (bits - 1)
+        for r in range(rows):
+            number = splat(at.sources[r][k])
             for v in range(vectors):
-                sums[v] = madd(number, load(<const real*>(stretch.panels[v // WIDEST] + k * step)
-                                            + v % WIDEST * LANES), sums[v])
-        if stretch.closes:
-            if product.ahead:
-                look_ahead(product.ahead, 0)
-            for v in range(vectors):
-                done[v] = sums[v] + bias_at(&product.epilogue, v,
-                                            last_lanes if v == vectors - 1 else LANES)
-            emit(1, vectors, False, done, &product.epilogue, product.targets + row, last_lanes)
+                weights = <const real*>(stretch.panels[panel + v // WIDEST] + k * step)
+                sums[r * vectors + v] = madd(number, load(weights + v % WIDEST * LANES),
+                                             sums[r * vectors + v])
+    if not stretch.closes:
+        for v in range(rows * vectors):
+            store(partial + v * LANES, sums[v])
+        return
+    for v in range(vectors):
+        number = bias_at(&product.epilogue, <size_t>column // LANES + v,
+                         last_lanes if v == vectors - 1 else LANES)
+        for r in range(rows):
+            done[r * vectors + v] = sums[r * vectors + v] + number
+    for r in range(rows):
+        targets[r] = product.targets[min(at.row + r, product.rows - 1)] + column
+    emit(rows, vectors, False, done, &product.epilogue, targets, last_lanes)
+
+
+cdef inline void add_panels(const Product* product, const Stretch* stretch,
+                            const Pass* at) noexcept nogil:
+    """Tiles of four rows, a panel at a time."""
+    cdef Py_ssize_t panel, columns
+    for panel in range(stretch.count):
+        columns = min(product.columns - panel * stretch.width, stretch.width)
+        if columns <= LANES:
+            add_tile(4, 1, product, stretch, at, panel)
+        elif columns <= 2 * LANES:
+            add_tile(4, 2, product, stretch, at, panel)
+        elif columns <= 3 * LANES or WIDEST == 3:
+            add_tile(4, 3, product, stretch, at, panel)
         else:
-            for v in range(vectors):
-                store(partial + v * LANES, sums[v])
-        partial += vectors * LANES
+            add_tile(4, WIDEST, product, stretch, at, panel)
 
 
-cdef void run_stretch(const Product* product, const Stretch* stretch) noexcept nogil:
+cdef inline void add_stretch(int rows, int vectors, const Product* product,
+                             const Stretch* stretch) noexcept nogil:
+    """Add a product that is one stretch deep to the sums of all rows."""
+    cdef const real* corner = product.source + product.taps[0]
+    cdef Py_ssize_t lines = STRETCH * stretch.width * sizeof(real) // 64  # in a panel's stretch
+    cdef Py_ssize_t pace = ceil_div(lines, product.rows) if product.upcoming else 0, line, panel
+    cdef Pass at, following
+    following.row, following.partial = 0, stretch.partial
+    find_rows(rows, following.sources, corner, product, 0)
+    following.bits = nonzeros(rows, following.sources, product.depth)
+    while following.row < product.rows:
+        at = following  # found a tile ahead, so that no sum waits for its bits
+        following.row, following.partial = at.row + rows, at.partial + rows * vectors * LANES
+        find_rows(rows, following.sources, corner, product, following.row)
+        following.bits = nonzeros(rows, following.sources, product.depth)
+        for line in range(at.row * pace, min(following.row * pace, lines)):
+            for panel in range(stretch.count if rows > 1 else ceil_div(vectors, WIDEST)):
+                prefetch(stretch.panels[panel] + product.upcoming * sizeof(real) + 64 * line, 0, 2)
+        if product.ahead and stretch.closes:
+            look_ahead(product.ahead, 0)
+        if rows == 1:
+            add_tile(1, vectors, product, stretch, &at, 0)
+        else:
+            add_panels(product, stretch, &at)
+
+
+cdef void run_stretch(int rows, const Product* product, const Stretch* stretch) noexcept nogil:
     cdef Py_ssize_t vectors = ceil_div(product.columns, LANES)
     if sizeof(real) == 8:
         return
+    elif rows == 4:
+        add_stretch(4, vectors, product, stretch)
     elif vectors == 5:
-        add_stretch(5, product, stretch)
+        add_stretch(1, 5, product, stretch)
     elif vectors == 6:
-        add_stretch(6, product, stretch)
+        add_stretch(1, 6, product, stretch)
     elif vectors == 7:
-        add_stretch(7, product, stretch)
+        add_stretch(1, 7, product, stretch)
     elif vectors == 8:
-        add_stretch(8, product, stretch)
+        add_stretch(1, 8, product, stretch)
     elif vectors == 9:
-        add_stretch(9, product, stretch)
+        add_stretch(1, 9, product, stretch)
     elif vectors == 10:
-        add_stretch(10, product, stretch)
+        add_stretch(1, 10, product, stretch)
     elif vectors == 11:
-        add_stretch(11, product, stretch)
+        add_stretch(1, 11, product, stretch)
     else:
-        add_stretch(12, product, stretch)
+        add_stretch(1, 12, product, stretch)
 
 
-cdef void multiply_sparse(const Product* product, Sparse sparse,
+cdef void multiply_sparse(int rows, const Product* product, const Sparse* sparse,
                           Py_ssize_t most=PANEL_DEPTH) noexcept nogil:
-    """`multiply_deep`, with the same slices, for a product that is a few tiles wide."""
-    cdef Py_ssize_t width = WIDEST * LANES, panels = ceil_div(product.columns, width)
-    cdef Py_ssize_t tiles = ceil_div(panels, MOST_PANELS)
-    cdef Py_ssize_t slices = ceil_div(product.depth, most)
-    cdef Py_ssize_t tile, first, count, i, k, end, panel
+    """`multiply_deep`, with the same slices, for a few panels at a time."""
+    cdef Py_ssize_t width = sparse.width, panels = ceil_div(product.columns, width)
+    cdef Py_ssize_t groups = ceil_div(panels, MOST_PANELS), slices = ceil_div(product.depth, most)
+    cdef Py_ssize_t group, first, i, k, end, panel
+    cdef const real* weights
     cdef Product part = product[0]
     cdef Stretch stretch
-    stretch.partial = sparse.partial
+    stretch.width, stretch.partial = width, sparse.partial
     if product.ahead:
-        paced(product.ahead, tiles * slices * product.rows)
-    for tile in range(tiles):
-        first = share(panels, tile, tiles)
-        count, k = share(panels, tile + 1, tiles) - first, 0
-        part.columns = min(count * width, product.columns - first * width)
+        paced(product.ahead, groups * slices * ceil_div(product.rows, rows))
+    for group in range(groups):
+        first, k = share(panels, group, groups), 0
+        stretch.count = share(panels, group + 1, groups) - first
+        part.columns = min(stretch.count * width, product.columns - first * width)
         for i in range(slices):
             end, stretch.opens = share(product.depth, i + 1, slices), True
             part.epilogue = for_slice(shifted(product.epilogue, 0, first * width), i, slices)
             while k < end:
-                part.taps, part.depth = product.taps + k, min(stretch_length(k, sparse.run), end - k)
-                for panel in range(count):
-                    stretch.panels[panel] = <const char*>(
-                        product.weights + (first + panel) * sparse.panel_step + k * part.weight_step)
-                if product.upcoming:
+                part.taps = product.taps + k
+                part.depth = min(stretch_length(k, sparse.run), end - k)
+                weights = product.weights + first * sparse.panel_step + k * product.weight_step
+                for panel in range(stretch.count):
+                    stretch.panels[panel] = <const char*>(weights + panel * sparse.panel_step)
+                if product.upcoming:  # the next stretch, or the first of the next group
                     part.upcoming = (part.depth * width if k + part.depth < product.depth
-                                     else count * sparse.panel_step - k * width)
+                                     else stretch.count * sparse.panel_step - k * width)
                 k += part.depth
                 stretch.closes = k == end
-                run_stretch(&part, &stretch)
+                run_stretch(rows, &part, &stretch)
                 stretch.opens = False

@@ -15,8 +15,18 @@ def build(isa):
         yield kernels.build_for(np.dtype("float32"))
 
 
-def mostly_zeros(*shape):
-    return np.maximum(np.random.default_rng(2).standard_normal(shape, np.float32) - 0.8, 0)
+@pytest.fixture(params=["scattered", "in patches"])
+def mostly_zeros(request):
+    """The first suits tiles of one row, and the second tiles of four."""
+
+    def make(*shape):
+        rng = np.random.default_rng(2)
+        x = rng.standard_normal(shape, np.float32)
+        if request.param == "scattered":
+            return np.maximum(x - 0.8, 0)
+        return x * ((rng.random((*shape[:2], 1, 1)) < 0.35) | (x > 2.5))
+
+    return make
 
 
 def convolution(outputs, inputs, side=1, **options):
@@ -26,8 +36,8 @@ def convolution(outputs, inputs, side=1, **options):
 
 
 @pytest.mark.parametrize("spare", [0, 3])
-def test_each_width_of_tile(build, spare):
-    for vectors in (*range(5, 14), 17, 25):
+def test_each_width_of_tile(build, mostly_zeros, spare):
+    for vectors in (*range(2, 14), 17, 25):
         outputs = vectors * build.lanes - spare
         x = mostly_zeros(2, 32 + 7 * vectors, 3, 5)
         check(lambda F, x, w, b: F.conv2d(x, w, b), x, w=(outputs, x.shape[1], 1, 1), b=(outputs,))
@@ -45,7 +55,7 @@ def test_each_width_of_tile(build, spare):
         ((1, 40, 1, 1), 1, {}),
     ],
 )
-def test_windows_and_depths_with_a_residual_and_an_activation(build, shape, side, options, threads):
+def test_windows_with_a_residual_and_silu(build, mostly_zeros, shape, side, options, threads):
     def layer(F, x, w, b, other):
         return F.silu(F.conv2d(x, w, b, **options) + F.conv2d(x, other, **options))
 
@@ -54,7 +64,7 @@ def test_windows_and_depths_with_a_residual_and_an_activation(build, shape, side
 
 
 @pytest.mark.parametrize("inputs", [64, 100, 1100])
-def test_a_pixel_has_the_same_bits_among_zeros_as_among_other_numbers(build, inputs):
+def test_a_pixel_has_the_same_bits_among_zeros_as_among_numbers(build, mostly_zeros, inputs):
     model, x = convolution(12 * build.lanes, inputs), mostly_zeros(1, inputs, 6, 8)
     crowded = x + 1
     crowded[..., 2, 3] = x[..., 2, 3]
@@ -62,7 +72,7 @@ def test_a_pixel_has_the_same_bits_among_zeros_as_among_other_numbers(build, inp
 
 
 @pytest.mark.parametrize("inputs", [48, 160])
-def test_gradients_have_the_same_bits_however_threads_share_the_panels(build, inputs):
+def test_gradients_have_the_same_bits_however_threads_share_panels(build, mostly_zeros, inputs):
     x, found = mostly_zeros(1, inputs, 13, 13), []
     dy = np.random.default_rng(4).standard_normal((1, 8 * build.lanes, 13, 13), np.float32)
     for threads in (1, 2, 8):
@@ -74,7 +84,7 @@ def test_gradients_have_the_same_bits_however_threads_share_the_panels(build, in
             np.testing.assert_array_equal(got, want)
 
 
-def test_zeros_are_really_skipped_and_nan_is_not(build):
+def test_zeros_are_really_skipped_and_nan_is_not(build, mostly_zeros):
     model, x = convolution(8 * build.lanes, 64), mostly_zeros(1, 64, 4, 6)
     weights = model.state_dict()
     weights["w"][:, 5], x[:, 5], x[0, 9, 1, 2] = np.inf, 0, np.nan

@@ -105,9 +105,9 @@ def direct_cycles(problem: Problem) -> float:
 
 def _share_not_skipped(problem: Problem) -> float:
     """In the wide layers of trained networks, a ReLU leaves about a third of the numbers."""
-    if not problem.rectified or problem.inputs < 128:
+    if not problem.rectified or min(problem.inputs, problem.outputs) < 128:
         return 1
-    sizes = problem.inputs, problem.outputs, tiling(problem, 1).width
+    sizes = problem.inputs, tiling(problem, 1).width
     return 0.55 if kernels.build_for(problem.dtype).skips_zeros(*sizes) else 1
 
 
