@@ -48,18 +48,19 @@ cdef inline vec quick_exp(vec x) noexcept nogil:
 
 
 cdef inline vec sigmoid(vec x) noexcept nogil:
-    """In float32, 2^rest is (even + odd) / (even - odd) within 6e-7, so one division does both."""
+    """In float32, 2^rest is (even + odd) / (even - odd) within 2e-8, so one division does both."""
     cdef vec rounder = splat(1.5 * (1LL << MANTISSA_BITS) + EXPONENT_BIAS)
-    cdef vec whole, rest, even, above, below
+    cdef vec whole, rest, even, slope, below
     if sizeof(real) == 8:
         return splat(1) / (splat(1) + exp(-x))
     x = at_least(x, splat(-(EXPONENT_BIAS + 1) * math.M_LN2))
     x = at_most(x, splat(EXPONENT_BIAS * math.M_LN2))
     whole = madd(x, splat(-math.M_LOG2E), rounder)
     rest = madd(x, splat(-math.M_LOG2E), rounder - whole)
-    even = madd(rest, rest, splat(25.04572))
-    above, below = madd(rest, splat(8.68011882), even), madd(rest, splat(-8.68011882), even)
-    return below / madd(as_exponent(whole), above, below)
+    even = madd(rest, rest, splat(20.8185158))
+    slope = madd(even, splat(0.0576956756), splat(6.014009))
+    below = madd(-rest, slope, even)
+    return below / madd(as_exponent(whole), madd(rest, slope, even), below)
 
 
 cdef inline vec log(vec x) noexcept nogil:

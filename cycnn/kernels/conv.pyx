@@ -11,7 +11,7 @@ cdef class Conv(Kernel):
     cdef Sweep sweep
     cdef Image out
     cdef Panels weights
-    cdef Epilogue epilogue
+    cdef Epilogue epilogue, later
     cdef Py_ssize_t[::1] taps
     cdef Py_ssize_t[:, ::1] tables  # of a whole block: in the source, then in the band
     cdef Py_ssize_t splits, tables_offset, partial_offset
@@ -27,6 +27,7 @@ cdef class Conv(Kernel):
         require(x.shape[0] == out.shape[0] and splits > 0, "equal batches")
         self.out = channels_last(out)
         self.epilogue = epilogue_of(out, epilogue)
+        self.later = postpone(&self.epilogue, gcd(self.weights.columns, self.weights.width))
         scale = 2 if self.epilogue.pooling else 1
         self.sweep = sweep_of(self, x, window, self.out.height * scale, self.out.width * scale,
                               (block[0], block[1] * scale, block[2] * scale),
@@ -92,18 +93,30 @@ cdef class Conv(Kernel):
     cdef void run(self, Py_ssize_t task, const Frame* frame) noexcept nogil:
         cdef Block block = block_at(&self.sweep.grid, task % self.sweep.grid.blocks)
         cdef Py_ssize_t split = task // self.sweep.grid.blocks
+        cdef Py_ssize_t panels = self.weights.matrices * self.weights.count
+        cdef Py_ssize_t first = share(panels, split, self.splits)
+        cdef Py_ssize_t end = share(panels, split + 1, self.splits)
+        self.multiply_panels(task, block, first, end, frame)
+        if self.later.activation:
+            activate_block(&self.later, &self.out, block, self.channel_of(first),
+                           self.channel_of(end) - self.channel_of(first), frame)
+
+    cdef inline Py_ssize_t channel_of(self, Py_ssize_t panel) noexcept nogil:
+        return (panel // self.weights.count * self.weights.columns
+                + panel % self.weights.count * self.weights.width)
+
+    cdef void multiply_panels(self, Py_ssize_t task, Block block, Py_ssize_t first, Py_ssize_t end,
+                              const Frame* frame) noexcept nogil:
         cdef const real* weights = locate(frame, self.weights.data)
         cdef Product product
         cdef Epilogue epilogue = self.take_block(&product, block, frame)
         cdef Image x = self.sweep.source
-        cdef Py_ssize_t groups = self.weights.matrices, panels = groups * self.weights.count
-        cdef Py_ssize_t first = share(panels, split, self.splits)
-        cdef Py_ssize_t end = share(panels, split + 1, self.splits)
+        cdef Py_ssize_t groups = self.weights.matrices
         cdef Py_ssize_t index, group, panel, width = self.weights.width
         cdef Lookahead ahead
         cdef Sparse sparse
         cdef int rows
-        product.ahead = self.expect_next(&ahead, task, panels * tiles_in(product.rows), frame)
+        product.ahead = self.expect_next(&ahead, task, (end - first) * tiles_in(product.rows), frame)
         if not self.depthwise:
             x = input_under(&self.sweep, block, 0, x.channels, frame)
         if self.skips:
@@ -124,5 +137,5 @@ cdef class Conv(Kernel):
                 product.fold = LANEWISE
                 product.source = input_under(&self.sweep, block, panel * width, product.columns,
                                              frame).data
-            product.epilogue = shifted(epilogue, 0, group * self.weights.columns + panel * width)
+            product.epilogue = shifted(epilogue, 0, self.channel_of(index))
             multiply_deep(&product)

@@ -86,6 +86,29 @@ cdef void activate(const Epilogue* epilogue, real* values, int vectors) noexcept
             Operands(<real*>&first, <real*>&second, 0, 0))
 
 
+cdef Epilogue postpone(Epilogue* epilogue, Py_ssize_t channels) noexcept:
+    """Take a slow activation out of an epilogue, for `activate_block`.
+
+    A tile's next sums would wait for its long chain of operations, which a loop overlaps.
+    """
+    cdef Epilogue later = storing(epilogue.out, False)
+    if (epilogue.activation in (SILU, SIGMOID, GELU, TANH) and channels % LANES == 0
+            and not (epilogue.gate or epilogue.pooling)):
+        later.activation, epilogue.activation = epilogue.activation, NOTHING
+    return later
+
+
+cdef void activate_block(const Epilogue* later, const Image* out, Block block, Py_ssize_t channel,
+                         Py_ssize_t channels, const Frame* frame) noexcept nogil:
+    cdef Py_ssize_t run = block.columns if channels == out.pixel_step else 1, image, row, i
+    cdef real* first = locate(frame, later.out) + channel
+    for image in range(block.image, block.image + block.images):
+        for row in range(block.row, block.row + block.rows):
+            for i in range(block.columns // run):
+                activate(later, first + pixel_offset(out, image, row, block.column + i),
+                         run * channels // LANES)
+
+
 cdef inline bint activate_if(Opcode known, int count, vec* sums,
                              const Epilogue* epilogue) noexcept nogil:
     cdef int i

@@ -10,7 +10,7 @@ from libc.math cimport INFINITY
 
 from cycnn.kernels.simd cimport *
 
-from math import prod
+from math import gcd, prod
 
 import numpy as np
 
