@@ -113,7 +113,8 @@ cdef class ConvGradient(Kernel):
         cdef real* turned = <real*>(frame.scratch + self.turned_offset)
         cdef const Py_ssize_t* starts = product.starts
         cdef const Py_ssize_t* pixels = product.taps
-        cdef Sparse sparse = Sparse(product.depth, self.width, self.take_dy(&product, block, channel, frame),
+        cdef Py_ssize_t panel_step = self.take_dy(&product, block, channel, frame)
+        cdef Sparse sparse = Sparse(product.depth, self.width, panel_step,
                                     <real*>(frame.scratch + self.partial_offset))
         cdef Py_ssize_t parts = ceil_div(x.channels, TURNED_CHANNELS), row = 0, line
         product.source, product.starts = turned, &self.turned_starts[0]
@@ -124,7 +125,8 @@ cdef class ConvGradient(Kernel):
             for line in range(block.images * block.rows):
                 transpose_plane(turned + line * block.columns, self.turned_step,
                                 x.data + starts[row] + pixels[line * block.columns],
-                                self.sweep.across.stride * x.pixel_step, product.rows, block.columns)
+                                self.sweep.across.stride * x.pixel_step, product.rows,
+                                block.columns)
             multiply_sparse(1, &product, &sparse, self.slice_depth)
             row += product.rows
 

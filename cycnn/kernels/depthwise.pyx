@@ -66,6 +66,17 @@ cdef inline void filter_row(bint gradient, int side, int across, int columns, ve
         store(weights + tap * LANES, load(weights + tap * LANES) + taps[tap])
 
 
+cdef inline void store_maxima(int windows, real* out, Py_ssize_t step, const vec* row,
+                              bint lower) noexcept nogil:
+    """Pool a row by pairs. The `lower` of two finds the upper one's maxima in the output."""
+    cdef int w
+    cdef vec pair
+    for w in range(windows):
+        pair = larger(row[2 * w], row[2 * w + 1])
+        store(out, larger(load(out), pair) if lower else pair)
+        out += step
+
+
 cdef inline void run_tiles(bint gradient, int side, int across, int columns,
                            const Strip* strip) noexcept nogil:
     """Channels change fastest, so memory is read in order and each cache line is used at once."""
@@ -74,10 +85,11 @@ cdef inline void run_tiles(bint gradient, int side, int across, int columns,
     cdef const Under* under
     cdef real* weights
     cdef real* out
-    cdef Py_ssize_t _, r, channel, first, end, top = 0, start = 0, pace = 0
+    cdef Py_ssize_t row, r, channel, first, end, top = 0, start = 0, pace = 0
     cdef Lines lines = Lines(NULL, 0)  # to ask for, a few at each vector
     cdef int c
-    for _ in range(strip.rows):
+    cdef bint pools = not gradient and columns % 2 == 0 and epilogue.pooling
+    for row in range(strip.rows):
         if strip.ahead:
             lines = look_ahead(strip.ahead, strip.ahead.pace)
             pace = ceil_div(lines.count, ceil_div(strip.last - strip.first, LANES) + 1)
@@ -107,13 +119,16 @@ cdef inline void run_tiles(bint gradient, int side, int across, int columns,
                 finish_tile(columns, 1, False, done, epilogue, start + channel, strip.targets,
                             LANES)
                 out = epilogue.out + start + strip.targets[0] + channel
-                for c in range(columns):
-                    store(out, done[c])
-                    out += strip.out_step
+                if unlikely(pools):
+                    store_maxima(columns // 2, out, strip.out_step, done, row % 2)
+                else:
+                    for c in range(columns):
+                        store(out, done[c])
+                        out += strip.out_step
             if channel == strip.last:
                 break
             channel = min(channel + LANES, strip.last)  # the last vector overlaps the one before
-        top, start = top + strip.down, start + strip.out_row_step
+        top, start = top + strip.down, start + (strip.out_row_step if row % 2 or not pools else 0)
 
 
 cdef inline int tile_width(Py_ssize_t left, Py_ssize_t room) noexcept nogil:
@@ -178,6 +193,7 @@ cdef class Depthwise(Kernel):
     cdef Epilogue epilogue
     cdef Grid grid
     cdef Py_ssize_t splits
+    cdef int shift  # 1 under pooling
 
     def __init__(self, x, const real[:, :, ::1] weights, out, epilogue, window, block, splits):
         self.x, self.out, self.weights = channels_last(x), channels_last(out), &weights[0, 0, 0]
@@ -189,11 +205,16 @@ cdef class Depthwise(Kernel):
                 == (ceil_div(self.x.channels, LANES), prod(window[0]), LANES),
                 "a filter for each channel")
         first = (self.across.kernel - 1) // 2 * self.across.dilation - self.across.before
-        require(0 <= first < self.x.width - (self.out.width - 1) * self.across.stride
-                and not self.epilogue.pooling, "windows centred in the picture, and no pooling")
+        self.shift = self.epilogue.pooling != NO_POOL
+        self.grid = grid_of(self.out.count, self.out.height << self.shift,
+                            self.out.width << self.shift, block)
+        require(0 <= first < self.x.width - (self.grid.width - 1) * self.across.stride,
+                "windows centred in the picture")
+        require(not self.shift or (self.epilogue.pooling, window[2], splits, block[1] % 2,
+                                   block[2] % 2) == (MAX_POOL, (1, 1), 1, 0, 0),
+                "plain max pooling, of whole windows and all channels")
         self.zeros = np.zeros(self.x.channels, x.dtype)
         self.epilogue.bias = self.epilogue.bias or &self.zeros[0]
-        self.grid = grid_of(self.out.count, self.out.height, self.out.width, block)
         self.splits, self.tasks = splits, self.grid.blocks * splits
 
     cdef Lookahead* expect_next(self, Lookahead* ahead, Py_ssize_t index,
@@ -203,6 +224,7 @@ cdef class Depthwise(Kernel):
         if self.splits == 1 and index + 1 < self.grid.blocks:
             expect_block(ahead, &self.x, self.x.data, block_under(&self.down, &self.across, block),
                          frame)
+            block = scaled(block, 1, 1 << self.shift)
             expect_output(ahead, &self.out, &self.epilogue, block, frame)
         return paced(ahead, block.images * block.rows * ceil_div(block.columns, MAX_STRIP)
                      * ceil_div(self.x.channels, STRIP_VECTORS * LANES))
@@ -247,11 +269,13 @@ cdef class Depthwise(Kernel):
             count, done = ceil_div(block.columns - phase, apart), 0
             while done < count:
                 columns = tile_width(count - done, count - done if strip.gradient else count)
+                if self.shift:
+                    columns = MAX_STRIP if count >= MAX_STRIP else 2
                 done = min(done + columns, count)  # the last tile overlaps the one before
                 column = block.column + phase + (done - columns) * apart
                 for c in range(columns):
-                    strip.targets[c] = pixel_offset(&self.out, block.image, block.row,
-                                                    column + c * apart)
+                    strip.targets[c] = pixel_offset(&self.out, block.image, block.row >> self.shift,
+                                                    (column >> self.shift) + c * apart)
                 self.list_under(strip, x, block.row, column, columns)
                 for c in range(ceil_div(end - first, STRIP_VECTORS)):
                     v = first + c * STRIP_VECTORS

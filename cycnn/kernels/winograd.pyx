@@ -109,6 +109,8 @@ cdef void gather(int n, int m, const real* sums, Py_ssize_t point_step, const Ep
         gather_tile(6, 4, sums, point_step, epilogue, targets, lanes)
     elif m == 4:
         gather_tile(8, 4, sums, point_step, epilogue, targets, lanes)
+    elif m == 5:
+        gather_tile(8, 5, sums, point_step, epilogue, targets, lanes)
     else:
         gather_tile(8, 6, sums, point_step, epilogue, targets, lanes)
 
@@ -117,7 +119,7 @@ cdef Sweep tile_sweep(Kernel kernel, source, window, int m, int size, padding, P
                       Py_ssize_t width, block, Py_ssize_t channels) except *:
     (r, _), _, (apart, _), _ = window
     require(window[:3] == ((r, r), (1, 1), (apart, apart)), "a square window at stride 1")
-    require((r, m) in ((3, 2), (5, 2), (3, 4), (5, 4), (3, 6)), "a tile size that is built")
+    require((r, m) in ((3, 2), (5, 2), (3, 4), (5, 4), (4, 5), (3, 6)), "a tile size that is built")
     require(apart == 1 or image_of(source).channel_step == 1, "channels last under dilation")
     down, across = [ceil_div(length, m * apart) * apart for length in (height, width)]
     return sweep_of(kernel, source, ((size, size), (m, m), (apart, apart), padding), down, across,
@@ -156,13 +158,21 @@ cdef class Winograd(Kernel):
         self.points = spread_of(self, &self.sweep.grid, self.n, max(x.shape[3], columns))
         self.starts = offsets([block_size(&self.sweep.grid)], [self.points.tile_step])
         self.taps = offsets([self.weights.depth], [self.weights.fold])
-        require(scale == 1 or self.sweep.down.dilation == 1, "no pooling under dilation")
+        require(scale == 1 or (self.sweep.down.dilation == 1 and m % 2 == 0),
+                "pooling windows that lie in one tile")
         self.lattice = self.out
         self.lattice.row_step *= self.sweep.down.dilation
         self.lattice.pixel_step *= self.sweep.down.dilation
-        list_targets(self.whole_tile, &self.lattice, m, m, self.epilogue.pooling, m, m)
+        self.list_tile(self.whole_tile, m, m)
         self.splits = splits
         self.tasks = self.sweep.grid.blocks * splits
+
+    cdef void list_tile(self, Py_ssize_t* targets, Py_ssize_t rows,
+                        Py_ssize_t columns) noexcept nogil:
+        """An odd tile is listed as the next even one, with gaps."""
+        cdef int even = round_up(self.m, 2)
+        list_targets(targets, &self.lattice, even, even, self.epilogue.pooling, min(rows, self.m),
+                     min(columns, self.m))
 
     cdef void run(self, Py_ssize_t task, const Frame* frame) noexcept nogil:
         cdef Block block = block_at(&self.sweep.grid, task % self.sweep.grid.blocks)
@@ -210,9 +220,8 @@ cdef class Winograd(Kernel):
                     top, targets = tile_start(row, self.side, apart), self.whole_tile
                     left = tile_start(column, self.side, apart)
                     if top + last >= self.out.height or left + last >= self.out.width:
-                        list_targets(edge_tile, &self.lattice, self.m, self.m, epilogue.pooling,
-                                     ceil_div(self.out.height - top, apart),
-                                     ceil_div(self.out.width - left, apart))
+                        self.list_tile(edge_tile, ceil_div(self.out.height - top, apart),
+                                       ceil_div(self.out.width - left, apart))
                         targets = edge_tile
                     for v in range(ceil_div(channels, LANES)
                                    if top < self.out.height and left < self.out.width else 0):
@@ -240,6 +249,7 @@ cdef class WinogradGradient(Kernel):
     def __init__(self, x, dy, out, int m, width, window, block, splits):
         (r, _), _, _, padding = window
         require(width % LANES == 0 and 0 < width <= WIDEST * LANES, "panels one tile wide")
+        require(m % 2 == 0, "an even tile")
         self.n, self.width, self.splits = m + r - 1, width, splits
         self.out = channels_last(out)
         self.x = tile_sweep(self, x, window, m, self.n, padding, dy.shape[1], dy.shape[2], block,

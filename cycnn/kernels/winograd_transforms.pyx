@@ -84,7 +84,7 @@ cdef inline void output_line(int n, int m, const real* source, Py_ssize_t step,
             if pair:
                 y[i] = add_times(odd if i % 2 else even, power, y[i])
             elif i == m - 1:
-                y[i] = add_times(odd, power, load(source + (n - 1) * step))
+                y[i] = add_times(odd if i % 2 else even, power, load(source + (n - 1) * step))
             else:
                 y[i] = (odd if i % 2 else even) * splat(power)
 
@@ -139,15 +139,15 @@ cdef inline void gather_tile(int n, int m, const real* source, Py_ssize_t point_
     cdef vec[MAX_POINTS] line
     cdef vec[2 * MAX_POINTS] rows
     cdef vec bias = bias_at(epilogue, 0, lanes)
-    cdef int i, j, upper
+    cdef int i, j, upper, even = m + m % 2
     for i in range(n):
         output_line(n, m, source + i * point_step, n * point_step, line)
         for j in range(m):
             turned[j * n + i] = line[j]
-    for upper in range(m // 2):
+    for upper in range(even // 2):
         for i in range(2):
-            output_line(n, m, <real*>&turned[(2 * upper + i) * n], LANES, line)
-            for j in range(m):
-                rows[by_window(i, j, m)] = line[j] + bias
-        emit(2 * m, 1, True, rows, epilogue,
-             targets + upper * (m // 2 if epilogue.pooling else 2 * m), lanes)
+            output_line(n, m, <real*>&turned[min(2 * upper + i, m - 1) * n], LANES, line)
+            for j in range(even):
+                rows[by_window(i, j, even)] = line[min(j, m - 1)] + bias
+        emit(2 * even, 1, True, rows, epilogue,
+             targets + upper * (even // 2 if epilogue.pooling else 2 * even), lanes)

@@ -20,6 +20,10 @@ def conv(x, outputs, kernel, name="conv2d", **options):
     return check_op(name, x, weight, (outputs,), **options)
 
 
+def winograd_kernels(tile):
+    return {"Winograd", "ConvGradient" if tile % 2 else "WinogradGradient"}
+
+
 def around_vectors(lanes):
     return sorted(
         {1, lanes - 1, lanes, lanes + 1, *(n * lanes + d for n in (2, 3, 4) for d in (0, 1))}
@@ -62,7 +66,9 @@ def test_depthwise_with_each_unrolled_filter_inside_and_at_the_edges(lanes, dtyp
             conv((1, channels, 15, 29), channels, kernel, groups=channels, dtype=dtype, **options)
 
 
-@pytest.mark.parametrize(("kernel", "stride"), [(1, 1), (2, 1), (3, 1), (3, 2), (5, 1), (5, 2), (7, 1)])
+@pytest.mark.parametrize(
+    ("kernel", "stride"), [(1, 1), (2, 1), (3, 1), (3, 2), (5, 1), (5, 2), (7, 1)]
+)
 def test_depthwise_with_each_width_and_each_padding_beside_the_centre(lanes, dtype, kernel, stride):
     before, after = (kernel - 1) // 2, kernel // 2
     with forced_tile(0):
@@ -86,6 +92,19 @@ def test_depthwise_with_every_size_of_strip_and_shares_of_the_channels(lanes, dt
         with forced_tile(0):
             kernels = conv(x, channels, kernel, groups=channels, dtype=dtype, **options)
         assert {"Depthwise", "DepthwiseGradient"} <= set(kernels)
+
+
+@pytest.mark.parametrize(("kernel", "stride"), [(3, 1), (3, 2), (5, 1), (2, 1)])
+def test_depthwise_pools_around_each_tile_and_strip(lanes, dtype, kernel, stride):
+    def layer(F, x, w):
+        return F.max_pool2d(F.conv2d(x, w, None, stride, "same", groups=x.shape[1]), 2)
+
+    for index, size in enumerate([(4, 4), (5, 15), (19, 17), (36, 21), (7, 150)]):
+        channels = (1 + 5 * (index % 3)) * lanes + index % 2
+        options = {"dtype": dtype, "gradients": False, "threads": 1 + index % 3}
+        with forced_tile(0):
+            kernels = check(layer, (2, channels, *size), w=(channels, 1, kernel, kernel), **options)
+        assert set(kernels) - {"Copy"} == {"Depthwise"}
 
 
 @pytest.mark.parametrize("tile", [0, 4])
@@ -148,7 +167,7 @@ def test_a_light_layer_on_its_own_turns_no_planes(isa, dtype):
     assert "NarrowGradient" in conv(inputs[0], 48, 1, dtype=dtype)
 
 
-@pytest.mark.parametrize(("side", "tile"), [(3, 2), (3, 4), (3, 6), (5, 2), (5, 4)])
+@pytest.mark.parametrize(("side", "tile"), [(3, 2), (3, 4), (3, 6), (4, 5), (5, 2), (5, 4)])
 def test_winograd_around_each_tile_edge(lanes, dtype, side, tile):
     cases = [
         ((1, 1, 1, 1), 1, side // 2, 1),
@@ -159,11 +178,11 @@ def test_winograd_around_each_tile_edge(lanes, dtype, side, tile):
     with forced_tile(tile):
         for x, outputs, padding, threads in cases:
             kernels = conv(x, outputs, side, padding=padding, dtype=dtype, threads=threads, slack=5)
-            assert {"Winograd", "WinogradGradient"} <= set(kernels)
-            assert not {"Conv", "ConvGradient"} & set(kernels)
+            assert winograd_kernels(tile) <= set(kernels)
+            assert "Conv" not in kernels
 
 
-@pytest.mark.parametrize(("side", "tile"), [(3, 2), (3, 6), (5, 4)])
+@pytest.mark.parametrize(("side", "tile"), [(3, 2), (3, 6), (4, 5), (5, 4)])
 def test_winograd_under_dilation(lanes, dtype, side, tile):
     cases = [
         ((1, 3, 1, 2), 4, "same"),
@@ -174,7 +193,17 @@ def test_winograd_under_dilation(lanes, dtype, side, tile):
         for x, dilation, padding in cases:
             options = {"dilation": dilation, "padding": padding, "threads": 2, "slack": 5}
             kernels = conv(x, lanes + 1, side, dtype=dtype, **options)
-            assert {"Winograd", "WinogradGradient"} <= set(kernels)
+            assert winograd_kernels(tile) <= set(kernels)
+
+
+def test_an_odd_winograd_tile_adds_a_residual_and_leaves_pooling_to_others(isa):
+    def layer(F, x, r, w):
+        y = F.relu(F.conv2d(x, w, padding=2) + r)
+        return y, F.max_pool2d(F.conv2d(x, w, padding=1), 2)
+
+    with forced_tile(5):
+        kernels = check(layer, (2, 5, 12, 15), (2, 9, 13, 16), w=(9, 5, 4, 4), slack=5)
+    assert {"Winograd", "Conv"} <= set(kernels)
 
 
 @pytest.mark.parametrize("tile", [0, 2, 6])

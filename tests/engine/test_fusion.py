@@ -75,7 +75,7 @@ def test_each_epilogue_fuses_into_each_kernel(algorithm, isa, dtype):
     for name, epilogue in EPILOGUES.items():
         with described(name):
             kernels = check_after_conv(epilogue, algorithm, dtype=dtype, gradients=False)
-            apart = ["Pool"] if algorithm == "depthwise" and name in POOLED else []
+            apart = ["Pool"] if (algorithm, name) == ("depthwise", "average pooling") else []
             assert [k for k in kernels if k != "Copy"] == [ALGORITHMS[algorithm][2], *apart]
 
 

@@ -15,7 +15,7 @@ from cycnn.ops.window import Window
 from cycnn.plan.blocks import Block, ceil_div, even_part
 
 #: The output tiles that Winograd's algorithm is built for, by the filter's side.
-TILES = {3: (2, 4, 6), 5: (2, 4)}
+TILES = {3: (2, 4, 6), 4: (5,), 5: (2, 4)}
 NARROW, STENCIL = -1, -2  # for `forced_tile`
 MEMORY_BYTES_A_CYCLE = 8
 
@@ -38,6 +38,8 @@ class Problem(NamedTuple):
     to_planes: bool = False
     #: Whether the input comes from a ReLU.
     rectified: bool = False
+    #: Whether the output is pooled in the epilogue.
+    pools: bool = False
 
     @staticmethod
     def of(x: Value, window: Window, groups: int, outputs: int) -> "Problem":
@@ -105,7 +107,7 @@ def direct_cycles(problem: Problem) -> float:
 
 def _share_not_skipped(problem: Problem) -> float:
     """In the wide layers of trained networks, a ReLU leaves about a third of the numbers."""
-    if not problem.rectified or min(problem.inputs, problem.outputs) < 128:
+    if not problem.rectified or problem.pools or min(problem.inputs, problem.outputs) < 128:
         return 1
     sizes = problem.inputs, tiling(problem, 1).width
     return 0.55 if kernels.build_for(problem.dtype).skips_zeros(*sizes) else 1
@@ -164,7 +166,10 @@ class Choice(NamedTuple):
 def cheapest(problem: Problem, transforms_weights: bool = False, gradient: bool = False) -> Choice:
     side, apart = problem.window.kernel[0], problem.window.dilation[0]
     square = problem.groups == 1 and problem.window[:3] == ((side, side), (1, 1), (apart, apart))
-    tiles = (0, *TILES.get(side, ())) if square else (0,)
+    tiles: tuple[int, ...] = (0,)
+    if square and not (problem.pools and apart > 1):
+        odd = not (gradient or problem.pools)  # an odd tile is built for neither
+        tiles += tuple(tile for tile in TILES.get(side, ()) if odd or tile % 2 == 0)
     if (forced := _forced.get()) is not None:
         tiles = (forced if forced in tiles else 0,)
 

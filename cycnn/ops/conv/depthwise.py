@@ -11,10 +11,10 @@ from cycnn.ops.conv.sliding import Sliding
 from cycnn.ops.epilogue import Epilogue
 from cycnn.plan import CHANNELS_LAST, Builder, View
 from cycnn.plan.bands import band_rows
-from cycnn.plan.blocks import Block, ceil_div, count_blocks, cut, even_part
+from cycnn.plan.blocks import Block, ceil_div, count_blocks, cut, even_part, round_up
 
 
-def is_built(problem: Problem) -> bool:
+def is_built(problem: Problem, pooling: str = "NO_POOL") -> bool:
     """Whether the kernel is built for this problem. The direct one takes any other."""
     build = kernels.build_for(problem.dtype)
     window = problem.window
@@ -22,6 +22,8 @@ def is_built(problem: Problem) -> bool:
     left, right = ((window.kernel[1] - n) // 2 * window.dilation[1] for n in (1, 0))
     centred = window.before[1] <= left and window.after[1] <= right
     built = centred and build.depthwise_is_built(window.kernel, window.stride)
+    if pooling != "NO_POOL":
+        built = built and pooling == "MAX_POOL" and window.dilation == (1, 1)
     return bool(built and problem.depthwise and problem.inputs >= build.lanes)
 
 
@@ -53,6 +55,8 @@ class Depthwise(Sliding):
         if height < each < problem.height:  # as many bands for each thread
             height = even_part(each, band)
         block = images, height, even_part(problem.width, 64 * across)
+        if self.epilogue.pools:
+            block, splits = (images, round_up(height, 2), round_up(block[2], 2)), 1
         bands = self.bands(arguments, block) if splits == 1 else None
         builder.step("Depthwise", *arguments, self.window[:4], block, splits, bands=bands)
         return out

@@ -70,7 +70,8 @@ class Conv(Sliding):
             return fused
         # The depthwise kernel and a pass of its own beat the kernel that could do both.
         problem = Problem.of(node.inputs[0], self.window, self.groups, self.outputs)
-        return None if depthwise.is_built(problem) else fused
+        unbuilt = not depthwise.is_built(problem, fused.op.epilogue.pooling)
+        return None if unbuilt and depthwise.is_built(problem) else fused
 
     def as_result(self, node: Value, private: Callable[[Value], bool]) -> Value | None:
         x = node.inputs[0]
@@ -88,13 +89,12 @@ class Conv(Sliding):
         problem = problem._replace(folds=weights.fixed or math.prod(problem.pixels) >= 4096)
         if is_narrow(problem) and not self.epilogue.pools:
             return narrow.convolve(problem, self.epilogue, x, weights, *extras)
-        if depthwise.is_built(problem) and not self.epilogue.pools:
+        if depthwise.is_built(problem, self.epilogue.pooling):
             return depthwise.convolve(problem, self.epilogue, x, weights, *extras)
         if is_stencil(problem):
             return stencil.convolve(problem, self.epilogue, x, weights, *extras)
-        problem = problem._replace(rectified=is_rectified(x) and not self.epilogue.pools)
-        tile = cheapest(problem, transforms_weights=not weights.fixed).tile
-        if tile and not (self.epilogue.pools and window.dilation != (1, 1)):
+        problem = problem._replace(rectified=is_rectified(x), pools=self.epilogue.pools)
+        if tile := cheapest(problem, transforms_weights=not weights.fixed).tile:
             return winograd.convolve(problem, tile, self.epilogue, x, weights, *extras)
         return direct.convolve(problem, self.epilogue, x, weights, *extras)
 

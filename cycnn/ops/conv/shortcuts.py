@@ -76,8 +76,9 @@ def _unstride(conv: Sliding, node: Value) -> Value | None:
         return None
     leads = [-before % step for before in window.before]
     taps = max(ceil_div(lead + k, step) for lead, k in zip(leads, window.kernel, strict=True))
-    side = min((side for side in TILES if side >= taps), default=0)
-    problem = Problem.of(x, window, 1, conv.outputs)._replace(folds=weights.fixed)
+    pools = conv.epilogue.pools
+    side = min((side for side in TILES if side >= taps and (side % 2 or not pools)), default=0)
+    problem = Problem.of(x, window, 1, conv.outputs)._replace(folds=weights.fixed, pools=pools)
     # Pixels that no window covers must not enter a tile, which would mix them in.
     ends = zip((problem.height, problem.width), window.kernel, window.before, strict=True)
     height, width = ((count - 1) * step + kernel - before for count, kernel, before in ends)
