@@ -14,7 +14,8 @@ def describe(arguments, list arrays, describe_other):
         kind = type(argument)
         if kind is ndarray:
             arrays.append(argument)
-            key.append((argument.shape, argument.dtype))
+            key.append(argument.shape)
+            key.append(argument.dtype)
         elif kind is int or kind is str or argument is None:  # 1.0 and -0.0 equal other settings
             key.append(argument)
         else:
