@@ -7,7 +7,7 @@
 typedef float __m128 __attribute__((vector_size(16), aligned(4), may_alias));
 typedef float __m512 __attribute__((vector_size(64)));
 typedef uint16_t __mmask16;
-enum { _CMP_EQ_OQ = 0, _CMP_LT_OQ = 17, _MM_FROUND_TO_NEG_INF = 1, _MM_FROUND_NO_EXC = 8 };
+enum { _CMP_EQ_OQ = 0, _CMP_NEQ_UQ = 4, _CMP_LT_OQ = 17, _MM_FROUND_TO_NEG_INF = 1, _MM_FROUND_NO_EXC = 8 };
 
 #define INTRINSIC static __attribute__((noinline, unused))
 #define FOR_LANES for (int i = 0; i < 16; i++)
@@ -40,7 +40,7 @@ INTRINSIC void _mm512_mask_storeu_ps(float *p, __mmask16 k, __m512 a) {
 
 INTRINSIC __mmask16 _mm512_cmp_ps_mask(__m512 a, __m512 b, int test) {
     __mmask16 k = 0;
-    FOR_LANES k |= (test == _CMP_EQ_OQ ? a[i] == b[i] : a[i] < b[i]) << i;
+    FOR_LANES k |= (test == _CMP_EQ_OQ ? a[i] == b[i] : test == _CMP_NEQ_UQ ? a[i] != b[i] : a[i] < b[i]) << i;
     return k;
 }
 

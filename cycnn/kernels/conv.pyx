@@ -24,7 +24,8 @@ cdef class Conv(Kernel):
         self.weights = panels_of(weights, prod(window[0]) * inputs, out.shape[3] // groups)
         require(not depthwise or (x.shape[3] == self.weights.columns == out.shape[3]
                                   and self.weights.width <= 2 * LANES), "narrow panels")
-        require(x.shape[0] == out.shape[0] and splits > 0, "equal batches")
+        require(x.shape[0] == out.shape[0] and 0 < splits <= groups * self.weights.count,
+                "equal batches, and a panel for each share")
         self.out = channels_last(out)
         self.epilogue = epilogue_of(out, epilogue)
         self.later = postpone(&self.epilogue, gcd(self.weights.columns, self.weights.width))
@@ -116,7 +117,8 @@ cdef class Conv(Kernel):
         cdef Lookahead ahead
         cdef Sparse sparse
         cdef int rows
-        product.ahead = self.expect_next(&ahead, task, (end - first) * tiles_in(product.rows), frame)
+        product.ahead = self.expect_next(&ahead, task, (end - first) * tiles_in(product.rows),
+                                         frame)
         if not self.depthwise:
             x = input_under(&self.sweep, block, 0, x.channels, frame)
         if self.skips:
@@ -125,7 +127,7 @@ cdef class Conv(Kernel):
             product.columns = min(end * width, self.weights.columns) - first * width
             sparse = Sparse(x.channels, width, self.weights.panel_step,
                             <real*>(frame.scratch + self.partial_offset))
-            rows = sparse_rows(&product, &sparse)
+            rows = sparse_rows(&product, &sparse, 4)
             if rows:
                 multiply_sparse(rows, &product, &sparse)
                 return

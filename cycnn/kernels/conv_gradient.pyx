@@ -96,7 +96,7 @@ cdef class ConvGradient(Kernel):
             by_pixel.starts, by_pixel.taps = product.taps, product.starts
             by_pixel.rows, by_pixel.depth = product.depth, product.rows
             sparse = Sparse(x.channels, self.width, 0, NULL)
-            if sparse_rows(&by_pixel, &sparse) == 1:
+            if sparse_rows(&by_pixel, &sparse, 1):
                 self.add_nonzeros(product[0], &x, block, first * self.width, frame)
                 return
         for index in range(first, end):

@@ -82,7 +82,7 @@ cdef inline Py_ssize_t stretch_length(Py_ssize_t k, Py_ssize_t run) noexcept nog
     return min(<Py_ssize_t>STRETCH, run - k % run)
 
 
-cdef int sparse_rows(const Product* product, const Sparse* sparse) noexcept nogil:
+cdef int sparse_rows(const Product* product, const Sparse* sparse, int most_rows) noexcept nogil:
     """The rows of the tiles that a sample says are fastest, or 0 if those are the dense ones."""
     cdef Py_ssize_t row = min(<Py_ssize_t>SAMPLE_STEP, product.rows) // 8 * 4, k, length
     cdef Py_ssize_t vectors = ceil_div(product.columns, LANES)
@@ -103,7 +103,7 @@ cdef int sparse_rows(const Product* product, const Sparse* sparse) noexcept nogi
     # Times, in steps of the dense tiles. With 32 registers those are larger, and harder to beat.
     one = 10 * stretches + by_one * (1.15 if TILE_VECTORS == 2 else 1.7) * 7 / min(vectors, 7)
     four = 14 * stretches + by_four * (0.9 if TILE_VECTORS == 2 else 1.1)
-    four = four * round_up(product.rows, 4) / product.rows
+    four = four * round_up(product.rows, 4) / product.rows if most_rows == 4 else seen
     if vectors >= FEWEST_VECTORS and sparse.width == WIDEST * LANES and one < min(four, seen):
         return 1
     return 4 if four < seen else 0

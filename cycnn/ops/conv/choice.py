@@ -109,8 +109,10 @@ def _share_not_skipped(problem: Problem) -> float:
     """In the wide layers of trained networks, a ReLU leaves about a third of the numbers."""
     if not problem.rectified or problem.pools or min(problem.inputs, problem.outputs) < 128:
         return 1
-    sizes = problem.inputs, tiling(problem, 1).width
-    return 0.55 if kernels.build_for(problem.dtype).skips_zeros(*sizes) else 1
+    build = kernels.build_for(problem.dtype)
+    if not build.skips_zeros(problem.inputs, tiling(problem, 1).width):
+        return 1
+    return 0.55 if build.tile_vectors == 2 else 0.8  # larger dense tiles are harder to beat
 
 
 def winograd_cycles(problem: Problem, tile: int) -> float:
