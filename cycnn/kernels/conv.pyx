@@ -28,7 +28,8 @@ cdef class Conv(Kernel):
                 "equal batches, and a panel for each share")
         self.out = channels_last(out)
         self.epilogue = epilogue_of(out, epilogue)
-        self.later = postpone(&self.epilogue, gcd(self.weights.columns, self.weights.width))
+        if self.weights.columns % LANES == self.weights.width % LANES == 0:
+            self.later = postpone(&self.epilogue)
         scale = 2 if self.epilogue.pooling else 1
         self.sweep = sweep_of(self, x, window, self.out.height * scale, self.out.width * scale,
                               (block[0], block[1] * scale, block[2] * scale),
@@ -127,7 +128,7 @@ cdef class Conv(Kernel):
             product.columns = min(end * width, self.weights.columns) - first * width
             sparse = Sparse(x.channels, width, self.weights.panel_step,
                             <real*>(frame.scratch + self.partial_offset))
-            rows = sparse_rows(&product, &sparse, 4)
+            rows = best_height(&product, &sparse, 4)
             if rows:
                 multiply_sparse(rows, &product, &sparse)
                 return

@@ -92,11 +92,11 @@ cdef class ConvGradient(Kernel):
         if self.skips:
             product.source, product.epilogue = x.data, shifted(epilogue, 0, first * self.width)
             product.columns = min(end * self.width, outputs) - first * self.width
-            by_pixel = product[0]
+            by_pixel = product[0]  # to sample the input as it lies, before it is turned
             by_pixel.starts, by_pixel.taps = product.taps, product.starts
             by_pixel.rows, by_pixel.depth = product.depth, product.rows
             sparse = Sparse(x.channels, self.width, 0, NULL)
-            if sparse_rows(&by_pixel, &sparse, 1):
+            if best_height(&by_pixel, &sparse, 1):
                 self.add_nonzeros(product[0], &x, block, first * self.width, frame)
                 return
         for index in range(first, end):

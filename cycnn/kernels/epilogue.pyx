@@ -86,14 +86,14 @@ cdef void activate(const Epilogue* epilogue, real* values, int vectors) noexcept
             Operands(<real*>&first, <real*>&second, 0, 0))
 
 
-cdef Epilogue postpone(Epilogue* epilogue, Py_ssize_t channels) noexcept:
+cdef Epilogue postpone(Epilogue* epilogue) noexcept:
     """Take a slow activation out of an epilogue, for `activate_block`.
 
     A tile's next sums would wait for its long chain of operations, which a loop overlaps.
     """
     cdef Epilogue later = storing(epilogue.out, False)
-    if (epilogue.activation in (SILU, SIGMOID, GELU, TANH) and channels % LANES == 0
-            and not (epilogue.gate or epilogue.pooling)):
+    if epilogue.activation in (SILU, SIGMOID, GELU, TANH) and not (epilogue.gate
+                                                                   or epilogue.pooling):
         later.activation, epilogue.activation = epilogue.activation, NOTHING
     return later
 

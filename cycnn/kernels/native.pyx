@@ -10,7 +10,7 @@ from libc.math cimport INFINITY
 
 from cycnn.kernels.simd cimport *
 
-from math import gcd, prod
+from math import prod
 
 import numpy as np
 

@@ -5,7 +5,9 @@
 # short stretch of the depth before the next. Where neighbouring pixels have the same zeros, as in
 # large pictures, tiles of four rows do better: they skip what is zero in all four.
 #
-# The products that remain are added in the dense tile's order, and give the same bits.
+# The products that remain are added in the dense tile's order, and give the same bits. Zero times
+# an infinite weight is NaN, though, so the first tile skips nothing, and the others skip only if
+# its sums are finite.
 
 cdef extern from * nogil:
     int lowest_bit "__builtin_ctzll"(uint64_t bits)
@@ -37,12 +39,12 @@ cdef struct Pass:
     # A tile's rows in one stretch.
     Py_ssize_t row
     const real* sources[4]
-    uint64_t bits
+    uint64_t bits, unskipped  # the steps to take, and those that all later tiles must take
     real* partial
 
 
 def skips_zeros(Py_ssize_t run, Py_ssize_t width):
-    """Whether that is built for such runs of taps, and panels of this width."""
+    """Whether the tiles here are built for such runs of taps, and for panels of this width."""
     return sizeof(real) == 4 and run >= 32 and width >= 2 * LANES
 
 
@@ -82,15 +84,16 @@ cdef inline Py_ssize_t stretch_length(Py_ssize_t k, Py_ssize_t run) noexcept nog
     return min(<Py_ssize_t>STRETCH, run - k % run)
 
 
-cdef int sparse_rows(const Product* product, const Sparse* sparse, int most_rows) noexcept nogil:
-    """The rows of the tiles that a sample says are fastest, or 0 if those are the dense ones."""
-    cdef Py_ssize_t row = min(<Py_ssize_t>SAMPLE_STEP, product.rows) // 8 * 4, k, length
+cdef int best_height(const Product* product, const Sparse* sparse, int most_rows) noexcept nogil:
+    """The height of the tiles that a sample says are fastest, or 0 if those are the dense ones."""
+    cdef Py_ssize_t row = min(<Py_ssize_t>SAMPLE_STEP, product.rows) // 8 * 4  # midway, on a tile
+    cdef Py_ssize_t k, length
     cdef Py_ssize_t vectors = ceil_div(product.columns, LANES)
     cdef double seen = 0, stretches = 0, by_one = 0, by_four = 0, one, four
     cdef const real* sources[4]
     cdef uint64_t bits, joint
     cdef int r
-    while row < product.rows and by_one <= 0.95 * seen:
+    while row < product.rows and by_one <= 0.95 * seen:  # or it is plainly dense
         k = 0
         while k < product.depth:
             length, joint = stretch_length(k, sparse.run), 0
@@ -109,8 +112,17 @@ cdef int sparse_rows(const Product* product, const Sparse* sparse, int most_rows
     return 4 if four < seen else 0
 
 
+cdef inline bint is_finite(int vectors, const vec* sums, int last_lanes) noexcept nogil:
+    cdef vec zeros = if_less(lane_numbers(), splat(last_lanes), sums[vectors - 1], splat(0))
+    cdef int v
+    zeros = zeros - zeros
+    for v in range(vectors - 1):
+        zeros = either(zeros, sums[v] - sums[v])
+    return not nonzero_lanes(zeros)
+
+
 cdef inline void add_tile(int rows, int vectors, const Product* product, const Stretch* stretch,
-                          const Pass* at, Py_ssize_t panel) noexcept nogil:
+                          Pass* at, Py_ssize_t panel) noexcept nogil:
     """Add the steps that have a bit to the sums of a tile, which begins at some panel."""
     cdef vec[MAX_SUMS] sums, done
     cdef Py_ssize_t[4] targets
@@ -130,6 +142,8 @@ cdef inline void add_tile(int rows, int vectors, const Product* product, const S
                 weights = <const real*>(stretch.panels[panel + v // WIDEST] + k * step)
                 sums[r * vectors + v] = madd(number, load(weights + v % WIDEST * LANES),
                                              sums[r * vectors + v])
+    if unlikely(at.row == 0) and not is_finite(vectors, sums, last_lanes):
+        at.unskipped = at.bits
     if not stretch.closes:
         for v in range(rows * vectors):
             store(partial + v * LANES, sums[v])
@@ -145,7 +159,7 @@ cdef inline void add_tile(int rows, int vectors, const Product* product, const S
 
 
 cdef inline void add_panels(const Product* product, const Stretch* stretch,
-                            const Pass* at) noexcept nogil:
+                            Pass* at) noexcept nogil:
     """Tiles of four rows, a panel at a time."""
     cdef Py_ssize_t panel, columns
     for panel in range(stretch.count):
@@ -169,8 +183,9 @@ cdef inline void add_stretch(int rows, int vectors, const Product* product,
     cdef Pass at, following
     following.row, following.partial = 0, stretch.partial
     find_rows(rows, following.sources, corner, product, 0)
-    following.bits = nonzeros(rows, following.sources, product.depth)
+    following.bits, at.unskipped = <uint64_t>-1 >> (64 - product.depth), 0
     while following.row < product.rows:
+        following.unskipped, following.bits = at.unskipped, following.bits | at.unskipped
         at = following  # found a tile ahead, so that no sum waits for its bits
         following.row, following.partial = at.row + rows, at.partial + rows * vectors * LANES
         find_rows(rows, following.sources, corner, product, following.row)
@@ -187,8 +202,9 @@ cdef inline void add_stretch(int rows, int vectors, const Product* product,
 
 
 cdef void run_stretch(int rows, const Product* product, const Stretch* stretch) noexcept nogil:
+    """Groups of panels are even, with the longer ones last, so none is under `FEWEST_VECTORS`."""
     cdef Py_ssize_t vectors = ceil_div(product.columns, LANES)
-    if sizeof(real) == 8:
+    if sizeof(real) == 8:  # never called, and so not compiled
         return
     elif rows == 4:
         add_stretch(4, vectors, product, stretch)

@@ -102,7 +102,7 @@ def _describe_other(argument: Any, arrays: list[np.ndarray]) -> Any:
     if not _is_array(argument):
         return type(argument), repr(argument)
     arrays.append(array := np.asarray(argument))
-    return array.shape, array.dtype
+    return np.ndarray, array.shape, array.dtype  # unlike a list of one array
 
 
 def _replace_arrays(argument: Any, inputs: Any) -> Any:

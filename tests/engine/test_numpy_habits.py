@@ -107,3 +107,9 @@ def test_settings_that_compare_equal_do_not_share_a_plan(number):
     ops.max_pool2d(x, 2)
     with pytest.raises(ValueError, match="whole numbers"):
         ops.max_pool2d(x, number(2))
+
+
+def test_a_subclass_does_not_get_the_plan_of_a_list_of_one_array():
+    x = np.zeros((2, 3, 4), np.float32)
+    assert ops.concatenate([x], 0).shape == (2, 3, 4)
+    assert ops.concatenate(x.view(np.memmap), 0).shape == (6, 4)

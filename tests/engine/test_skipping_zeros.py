@@ -84,10 +84,29 @@ def test_gradients_have_the_same_bits_however_threads_share_panels(build, mostly
             np.testing.assert_array_equal(got, want)
 
 
-def test_zeros_are_really_skipped_and_nan_is_not(build, mostly_zeros):
-    model, x = convolution(8 * build.lanes, 64), mostly_zeros(1, 64, 4, 6)
-    weights = model.state_dict()
-    weights["w"][:, 5], x[:, 5], x[0, 9, 1, 2] = np.inf, 0, np.nan
+@pytest.mark.parametrize("number", [np.inf, np.nan])
+@pytest.mark.parametrize("output", [0, 50, -1])
+def test_zero_times_a_weight_that_is_not_finite_is_nan(build, mostly_zeros, number, output):
+    model, x = convolution(15 * build.lanes - 1, 100), mostly_zeros(1, 100, 5, 6)
+    weights, clean = model.state_dict(), np.ones(15 * build.lanes - 1, bool)
+    weights["w"][output, 70], x[:, 70], clean[output] = number, 0, False
     model.load_state_dict(weights)
-    spoiled = np.isnan(model(x)).all(axis=(0, 1))
-    assert np.argwhere(spoiled).tolist() == [[1, 2]]
+    y = model(x)[0]
+    assert np.isnan(y[output]).all()
+    assert np.isfinite(y[clean]).all()
+
+
+def test_an_infinite_output_gradient_spoils_all_of_its_filter(build, mostly_zeros):
+    model, x = convolution(8 * build.lanes, 64), mostly_zeros(1, 64, 14, 14)
+    dy = np.ones_like(model(x, training=True))
+    dy[0, 3, 2, 2] = np.inf
+    model.backward(dy)
+    spoiled = ~np.isfinite(model.gradients()["w"])
+    assert spoiled[3].all()
+    assert spoiled.sum() == 64
+
+
+def test_nan_in_the_input_is_not_taken_for_zero(build, mostly_zeros):
+    model, x = convolution(8 * build.lanes, 64), mostly_zeros(1, 64, 4, 6)
+    x[0, 9, 1, 2] = np.nan
+    assert np.argwhere(np.isnan(model(x)).all(axis=(0, 1))).tolist() == [[1, 2]]

@@ -64,6 +64,9 @@ class Problem(NamedTuple):
         """Whether each output pixel is made of one input pixel, so that rows mean nothing."""
         return self.window.kernel == (1, 1) and not self.window.padded
 
+    def weight_bytes(self, points: int) -> int:
+        return points * self.inputs * self.outputs * self.dtype.itemsize
+
     def vectors(self, channels: int) -> int:
         return ceil_div(channels, kernels.build_for(self.dtype).lanes)
 
@@ -105,8 +108,8 @@ def direct_cycles(problem: Problem) -> float:
     return pixels * problem.groups * (tiling(problem, taps).cycles + 1)
 
 
-def _share_not_skipped(problem: Problem) -> float:
-    """In the wide layers of trained networks, a ReLU leaves about a third of the numbers."""
+def _share_with_skipping(problem: Problem) -> float:
+    """Of the direct algorithm's time. A trained network's wide ReLUs leave a third nonzero."""
     if not problem.rectified or problem.pools or min(problem.inputs, problem.outputs) < 128:
         return 1
     build = kernels.build_for(problem.dtype)
@@ -165,23 +168,27 @@ class Choice(NamedTuple):
     tile: int
 
 
+def tiles_for(side: int, even: bool) -> tuple[int, ...]:
+    """Pooling and the weight gradient need `even` ones."""
+    return tuple(tile for tile in TILES.get(side, ()) if not (even and tile % 2))
+
+
 def cheapest(problem: Problem, transforms_weights: bool = False, gradient: bool = False) -> Choice:
     side, apart = problem.window.kernel[0], problem.window.dilation[0]
     square = problem.groups == 1 and problem.window[:3] == ((side, side), (1, 1), (apart, apart))
     tiles: tuple[int, ...] = (0,)
     if square and not (problem.pools and apart > 1):
-        odd = not (gradient or problem.pools)  # an odd tile is built for neither
-        tiles += tuple(tile for tile in TILES.get(side, ()) if odd or tile % 2 == 0)
+        tiles += tiles_for(side, even=gradient or problem.pools)
     if (forced := _forced.get()) is not None:
         tiles = (forced if forced in tiles else 0,)
 
     def cycles(tile: int) -> float:
         points = (tile + side - 1) ** 2 if tile else math.prod(problem.window.kernel)
         vectors = points * problem.inputs * problem.vectors(problem.outputs)
-        memory: float = points * problem.inputs * problem.outputs * problem.dtype.itemsize
+        memory: float = problem.weight_bytes(points)
         memory /= MEMORY_BYTES_A_CYCLE * (8 if memory < 2**18 else 1)  # small weights stay cached
         if not tile:
-            return max(direct_cycles(problem) * _share_not_skipped(problem), memory)
+            return max(direct_cycles(problem) * _share_with_skipping(problem), memory)
         preparation = 1000 + memory + vectors * side**2 * 0.6 if transforms_weights else 0
         # The next weights arrive during the sums, for the most part.
         work = winograd_cycles(problem, tile)

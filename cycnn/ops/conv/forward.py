@@ -68,10 +68,10 @@ class Conv(Sliding):
         fused = super().absorb(node, consumer)
         if fused is None or not isinstance(fused.op, Conv) or not fused.op.epilogue.pools:
             return fused
-        # The depthwise kernel and a pass of its own beat the kernel that could do both.
+        # Where the depthwise kernel cannot pool, it and a pass beat the kernel that could do both.
         problem = Problem.of(node.inputs[0], self.window, self.groups, self.outputs)
-        unbuilt = not depthwise.is_built(problem, fused.op.epilogue.pooling)
-        return None if unbuilt and depthwise.is_built(problem) else fused
+        lost = depthwise.is_built(problem) != depthwise.is_built(problem, fused.op.epilogue.pooling)
+        return None if lost else fused
 
     def as_result(self, node: Value, private: Callable[[Value], bool]) -> Value | None:
         x = node.inputs[0]

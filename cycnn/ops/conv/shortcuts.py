@@ -7,7 +7,7 @@ from cycnn.graph import Value
 from cycnn.ops.arithmetic import MULTIPLY
 from cycnn.ops.assemble import Assemble, concatenate, pad
 from cycnn.ops.blend import Blend
-from cycnn.ops.conv.choice import TILES, Problem, cheapest
+from cycnn.ops.conv.choice import TILES, Problem, cheapest, tiles_for
 from cycnn.ops.conv.sliding import Sliding
 from cycnn.ops.epilogue import Epilogue
 from cycnn.ops.layout import as_slice
@@ -77,7 +77,7 @@ def _unstride(conv: Sliding, node: Value) -> Value | None:
     leads = [-before % step for before in window.before]
     taps = max(ceil_div(lead + k, step) for lead, k in zip(leads, window.kernel, strict=True))
     pools = conv.epilogue.pools
-    side = min((side for side in TILES if side >= taps and (side % 2 or not pools)), default=0)
+    side = min((side for side in TILES if side >= taps and tiles_for(side, pools)), default=0)
     problem = Problem.of(x, window, 1, conv.outputs)._replace(folds=weights.fixed, pools=pools)
     # Pixels that no window covers must not enter a tile, which would mix them in.
     ends = zip((problem.height, problem.width), window.kernel, window.before, strict=True)

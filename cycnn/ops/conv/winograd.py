@@ -36,10 +36,6 @@ def convolve(
     return op(x, points.reshape(-1, *packed.shape[1:]), *extras)
 
 
-def _weight_bytes(problem: Problem, points: int) -> int:
-    return points * problem.inputs * problem.outputs * problem.dtype.itemsize
-
-
 def _read(builder: Builder, x: Value, problem: Problem) -> View:
     return builder.read(x, None if problem.window.dilation == (1, 1) else CHANNELS_LAST)
 
@@ -55,7 +51,7 @@ class Winograd(Sliding):
         block, splits = share_out(
             builder,
             problem.tiles(self.tile),
-            _BLOCK_TILES * (1 if _weight_bytes(problem, weights.shape[0]) <= 2**19 else 2),
+            _BLOCK_TILES * (1 if problem.weight_bytes(weights.shape[0]) <= 2**19 else 2),
             apart,
             weights.shape[1],
             winograd_cycles(problem, self.tile),
@@ -87,7 +83,7 @@ class WinogradGradient(Op):
     def block(self) -> Block:
         # Each block passes over all the sums, so where those leave the cache, blocks are long.
         p = self.problem
-        cached = _weight_bytes(p, self.points) <= 2**20
+        cached = p.weight_bytes(self.points) <= 2**20
         return cut(p.tiles(self.tile), _BLOCK_TILES if cached else 128)
 
     def shape(self, x: Value, dy: Value) -> Shape:
