@@ -1,6 +1,6 @@
 """The contract that every operator keeps."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 from weakref import WeakValueDictionary
 
@@ -68,6 +68,10 @@ class Op(Record):
     def absorb(self, node: Value, consumer: Value) -> Value | None:
         """One node that also does the work of this one's only consumer."""
         return None
+
+    def join(self, nodes: Sequence[Value]) -> Mapping[Value, Value]:
+        """Cheaper forms of some of these nodes, which have this class and one first input."""
+        return {}
 
     def specialise(self, node: Value) -> Value | None:
         """The value through the algorithm that suits its shapes, with its weights packed."""

@@ -99,6 +99,24 @@ def fuse(outputs: Sequence[Value]) -> list[Value]:
     return _rewrite_by_use(outputs, absorb)
 
 
+def join(outputs: Sequence[Value]) -> list[Value]:
+    """Let operators of one class that read the same value share their work."""
+    siblings: dict[tuple[type[Op], Value], list[Value]] = {}
+    for node in topological(outputs):
+        if node.op and node.inputs:
+            siblings.setdefault((type(node.op), node.inputs[0]), []).append(node)
+    joined: dict[Value, Value] = {}
+    for first, *others in siblings.values():
+        if others and first.op:
+            joined.update(first.op.join([first, *others]))
+    if not joined:
+        return list(outputs)
+    done: dict[Value, Value] = {}
+    for node in postorder(outputs, lambda v: [joined[v]] if v in joined else v.inputs):
+        done[node] = done[joined[node]] if node in joined else rebuilt(node, done)
+    return [done[value] for value in outputs]
+
+
 def _rewrite_by_use(
     outputs: Sequence[Value], rule: Callable[[Value, Callable[[Value], bool]], Value | None]
 ) -> list[Value]:

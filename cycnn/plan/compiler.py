@@ -22,7 +22,7 @@ from cycnn.graph import (
     tracing,
 )
 from cycnn.graph.operator import REALS
-from cycnn.graph.rewriting import count_uses, rebuilt
+from cycnn.graph.rewriting import count_uses, join, rebuilt
 from cycnn.graph.value import aligned_empty
 from cycnn.kernels.threads import get_num_threads
 from cycnn.plan.arena import place
@@ -68,7 +68,7 @@ def compile_stages(stages: Sequence[Stage], changing: Sequence[Parameter] = ()) 
     with tracing():
         roots = [value for phase in phases for value in phase]
         roots = rewrite(roots, live.get) if live else roots
-        roots = _as_results(fuse(simplify(expand(roots))))
+        roots = _as_results(join(fuse(simplify(expand(roots)))))
         roots = expand(rewrite(roots, lambda v: v.op.specialise(v) if v.op else None))
         ahead = _computed_ahead(roots)
         leaves = {value: Stored(result.storage) for value, result in ahead.items()}

@@ -28,8 +28,6 @@ EPILOGUES = {
     **{name: lambda F, y, r, a, b, name=name: getattr(F, name)(y * 3) for name in ACTIVATIONS},
 }
 
-POOLED = "max pooling", "average pooling", "negative maximum"
-
 #: Each of these resembles something that fuses, and would be wrong if it did so blindly.
 TRAPS = {
     "subtracted from": lambda F, y, r, a, b: a[:, None, None] - y,
@@ -143,3 +141,18 @@ def test_a_residual_block_is_two_convolutions(rng, isa):
         randomised(model, rng)(pictures(rng, 1, 3, 14, 14))
     assert len([kernel for kernel in kernels if kernel != "Copy"]) == 6
     assert len(kernels) <= 7
+
+
+@pytest.mark.parametrize(("side", "pooled"), [(1, False), (3, False), (1, True)])
+def test_thin_layers_on_one_input_become_one(isa, side, pooled):
+    def model(F, x, a, b, c, d, bias):
+        def head(w, after=F.relu):
+            y = after(F.conv2d(x, w, bias[: w.shape[0]], padding=side // 2))
+            return F.max_pool2d(y, 2) if pooled else y
+
+        return head(a), F.concatenate([head(b), head(c)], 1) * 2, head(d, F.tanh)
+
+    shapes = {name: (n, 40, side, side) for name, n in zip("abcd", (1, 2, 1, 5), strict=True)}
+    check(model, (2, 40, 9, 12), bias=(5,), slack=5, **shapes)
+    kernels = check(model, (2, 40, 9, 12), bias=(5,), slack=5, gradients=False, **shapes)
+    assert sum(kernel in ("Conv", "Winograd", "Narrow") for kernel in kernels) == 2

@@ -1,7 +1,7 @@
 """Convolution and its weight gradient, before an algorithm is chosen."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -72,6 +72,9 @@ class Conv(Sliding):
         problem = Problem.of(node.inputs[0], self.window, self.groups, self.outputs)
         lost = depthwise.is_built(problem) != depthwise.is_built(problem, fused.op.epilogue.pooling)
         return None if lost else fused
+
+    def join(self, nodes: Sequence[Value]) -> dict[Value, Value]:
+        return shortcuts.join_thin_layers(nodes)
 
     def as_result(self, node: Value, private: Callable[[Value], bool]) -> Value | None:
         x = node.inputs[0]

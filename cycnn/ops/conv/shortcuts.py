@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import accumulate
 
+from cycnn import kernels
 from cycnn.graph import Value
 from cycnn.ops.arithmetic import MULTIPLY
 from cycnn.ops.assemble import Assemble, concatenate, pad
@@ -18,6 +20,33 @@ from cycnn.plan.blocks import ceil_div
 def find(conv: Sliding, node: Value) -> Value | None:
     rules = (_gate_the_weights, _convolve_before_enlarging, _unstride) if conv.groups == 1 else ()
     return next((new for rule in rules if (new := rule(conv, node)) is not None), None)
+
+
+def join_thin_layers(nodes: Sequence[Value]) -> dict[Value, Value]:
+    """Layers with few outputs on one input, such as a detector's heads, fill vectors together."""
+    alike: dict[Sliding, list[Value]] = {}
+    for node in nodes:
+        conv = node.op
+        assert isinstance(conv, Sliding)
+        thin = conv.groups == 1 and conv.outputs <= 4 * kernels.build_for(node.dtype).lanes
+        plain = not (conv.epilogue.addend or conv.epilogue.gate)
+        if thin and plain and all(operand.fixed for operand in node.inputs[1:]):
+            alike.setdefault(replace(conv, outputs=0), []).append(node)
+    joined = {}
+    for conv, layers in alike.items():
+        x, counts = layers[0].inputs[0], [layer.shape[1] for layer in layers]
+        if _cycles(conv, x, sum(counts)) < 0.9 * sum(_cycles(conv, x, n) for n in counts):
+            operands = zip(*(layer.inputs[1:] for layer in layers), strict=True)
+            y = replace(conv, outputs=sum(counts))(x, *(concatenate(each, 0) for each in operands))
+            for layer, end in zip(layers, accumulate(counts), strict=True):
+                joined[layer] = y[:, end - layer.shape[1] : end]
+    return joined
+
+
+def _cycles(conv: Sliding, x: Value, outputs: int) -> float:
+    """With the reading of the input."""
+    problem = Problem.of(x, conv.window, 1, outputs)._replace(folds=True)
+    return cheapest(problem).cycles + problem.vectors(x.size)
 
 
 def _gate_the_weights(conv: Sliding, node: Value) -> Value | None:
