@@ -224,8 +224,8 @@ cdef class Depthwise(Kernel):
         if self.splits == 1 and index + 1 < self.grid.blocks:
             expect_block(ahead, &self.x, self.x.data, block_under(&self.down, &self.across, block),
                          frame)
-            block = scaled(block, 1, 1 << self.shift)
-            expect_output(ahead, &self.out, &self.epilogue, block, frame)
+            expect_output(ahead, &self.out, &self.epilogue, scaled(block, 1, 1 << self.shift),
+                          frame)
         return paced(ahead, block.images * block.rows * ceil_div(block.columns, MAX_STRIP)
                      * ceil_div(self.x.channels, STRIP_VECTORS * LANES))
 
