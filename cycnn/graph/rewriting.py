@@ -49,6 +49,14 @@ def rebuilt(node: Value, done: Mapping[Value, Value]) -> Value:
     return node if inputs == node.inputs or node.op is None else node.op(*inputs)
 
 
+def substitute(outputs: Sequence[Value], others: Mapping[Value, Value]) -> list[Value]:
+    """Put others in the place of some values, and rebuild what reads them."""
+    done: dict[Value, Value] = {}
+    for node in postorder(outputs, lambda v: [others[v]] if v in others else v.inputs):
+        done[node] = done[others[node]] if node in others else rebuilt(node, done)
+    return [done[value] for value in outputs]
+
+
 def rewrite(
     outputs: Sequence[Value],
     rule: Callable[[Value], Value | None],
@@ -109,12 +117,7 @@ def join(outputs: Sequence[Value]) -> list[Value]:
     for first, *others in siblings.values():
         if others and first.op:
             joined.update(first.op.join([first, *others]))
-    if not joined:
-        return list(outputs)
-    done: dict[Value, Value] = {}
-    for node in postorder(outputs, lambda v: [joined[v]] if v in joined else v.inputs):
-        done[node] = done[joined[node]] if node in joined else rebuilt(node, done)
-    return [done[value] for value in outputs]
+    return substitute(outputs, joined) if joined else list(outputs)
 
 
 def _rewrite_by_use(

@@ -118,7 +118,6 @@ cdef inline void run_tiles(bint gradient, int side, int across, int columns,
                     done[c] = sums[c] + load(epilogue.bias + channel)
                 finish_tile(columns, 1, False, done, epilogue, start + channel, strip.targets,
                             LANES)
-                out = epilogue.out + start + strip.targets[0] + channel
                 if unlikely(pools):
                     store_maxima(columns // 2, out, strip.out_step, done, row % 2)
                 else:

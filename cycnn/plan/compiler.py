@@ -22,7 +22,7 @@ from cycnn.graph import (
     tracing,
 )
 from cycnn.graph.operator import REALS
-from cycnn.graph.rewriting import count_uses, join, rebuilt
+from cycnn.graph.rewriting import count_uses, join, substitute
 from cycnn.graph.value import aligned_empty
 from cycnn.kernels.threads import get_num_threads
 from cycnn.plan.arena import place
@@ -72,7 +72,7 @@ def compile_stages(stages: Sequence[Stage], changing: Sequence[Parameter] = ()) 
         roots = expand(rewrite(roots, lambda v: v.op.specialise(v) if v.op else None))
         ahead = _computed_ahead(roots)
         leaves = {value: Stored(result.storage) for value, result in ahead.items()}
-        remaining = iter(_substitute(roots, leaves))
+        remaining = iter(substitute(roots, leaves))
         phases = [[next(remaining) for _ in phase] for phase in phases]
         executables = _lower(stages, phases)
     _refresh(ahead)
@@ -92,13 +92,6 @@ def _as_results(roots: Sequence[Value]) -> list[Value]:
 
     found = [r.op.as_result(r, private) if r.op and private(r) else None for r in roots]
     return [root if new is None else new for root, new in zip(roots, found, strict=True)]
-
-
-def _substitute(roots: Sequence[Value], leaves: Mapping[Value, Value]) -> list[Value]:
-    done = dict(leaves)
-    for node in topological(roots, leaves):
-        done[node] = rebuilt(node, done)
-    return [done[root] for root in roots]
 
 
 def _lower(stages: Sequence[Stage], phases: Sequence[Sequence[Value]]) -> list[Executable]:

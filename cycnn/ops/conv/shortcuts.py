@@ -34,6 +34,8 @@ def join_thin_layers(nodes: Sequence[Value]) -> dict[Value, Value]:
             alike.setdefault(replace(conv, outputs=0), []).append(node)
     joined = {}
     for conv, layers in alike.items():
+        if len(layers) == 1:
+            continue
         x, counts = layers[0].inputs[0], [layer.shape[1] for layer in layers]
         if _cycles(conv, x, sum(counts)) < 0.9 * sum(_cycles(conv, x, n) for n in counts):
             operands = zip(*(layer.inputs[1:] for layer in layers), strict=True)
